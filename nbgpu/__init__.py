@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from nbgpu.api import configure, explain, free, guard, snapshot
+    from nbgpu.api import configure, estimate, explain, free, guard, snapshot
     from nbgpu.runtime.guard.guard import NotRun
     from nbgpu.version import __version__ as __version__
 
-__all__ = ["NotRun", "configure", "explain", "free", "guard", "snapshot"]
+__all__ = ["NotRun", "configure", "estimate", "explain", "free", "guard", "snapshot"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 from dataclasses import dataclass
-from typing import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 from nbgpu import diagnosis
 from nbgpu.control.survey import survey_machine
@@ -25,6 +25,9 @@ from nbgpu.runtime.own_run import OwnRun
 from nbgpu.runtime.process import Runtime
 from nbgpu.runtime.voice import Voice
 from nbgpu.runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from nbgpu.report.estimate import ShownEstimate
 
 
 @dataclass
@@ -68,6 +71,21 @@ def explain(failure: BaseException | str | None = None) -> Finding:
     if not isinstance(failure, BaseException):
         raise TypeError(f"explain() takes an exception or text, not {type(failure).__name__}.")
     return _runtime().explainer().explain(failure) or diagnosis.diagnose(None)
+
+
+def estimate(__function: Callable[..., object], *args: Any, **kwargs: Any) -> ShownEstimate:
+    """Tell whether the call will fit on the card, by a dry run, as `%%gpu_fit` does for a cell.
+
+    No GPU memory is taken, and the arguments are as they were afterwards. The function's other Python does run.
+    """
+    from nbgpu.report.estimate import ShownEstimate
+    from nbgpu.runtime.fit import estimating
+    from nbgpu.runtime.fit.work import CallWork
+
+    if not callable(__function):
+        raise TypeError(f"estimate() takes a function and then its arguments, not {type(__function).__name__}.")
+    runtime = _runtime()
+    return ShownEstimate(**vars(estimating.estimate(runtime, CallWork(runtime.workspace, __function, args, kwargs))))
 
 
 def free() -> release.Freed:

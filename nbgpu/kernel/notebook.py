@@ -38,6 +38,9 @@ class Notebook(Workspace):
     def cells(self) -> list[str]:
         return list(self._shell.history_manager.input_hist_raw)
 
+    def publishers(self) -> list[object]:
+        return [self._shell.display_pub]
+
     def outputs(self) -> list[object]:
         recent = (getattr(self._shell.displayhook, name) for name in _RECENT_OUTPUTS)
         return [*self._shell.history_manager.output_hist.values(), *recent]

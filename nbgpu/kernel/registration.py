@@ -12,6 +12,7 @@ NAMES = {
     "line": (
         "gpu_config",
         "gpu_explain",
+        "gpu_fit",
         "gpu_fix",
         "gpu_free",
         "gpu_guard",
@@ -23,7 +24,7 @@ NAMES = {
         "gpu_watch",
         "gpu_who",
     ),
-    "cell": ("gpu_guard",),
+    "cell": ("gpu_fit", "gpu_guard"),
 }
 
 

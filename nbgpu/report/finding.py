@@ -13,18 +13,18 @@ _BLOCK = '<pre style="margin:.2em 0;padding:.3em .6em;background:#8881;white-spa
 
 
 def as_text(finding: Finding) -> str:
-    lines = [_wrap(f"nbgpu: {finding.summary}", ""), f"  ({_codes(finding)})"]
+    lines = [wrapped(f"nbgpu: {finding.summary}", ""), f"  ({_codes(finding)})"]
     lines += [f"  {line}" for line in held.as_lines(finding.held)]
     for evidence in finding.evidence:
         if evidence.verbatim:
             lines += [f"  {escape.as_line(evidence.label)}:", _indent(evidence.value, "    | ")]
         else:
-            lines.append(_wrap(f"{evidence.label}: {evidence.value}", "  "))
+            lines.append(wrapped(f"{evidence.label}: {evidence.value}", "  "))
     actions = _possible_actions(finding)
     if actions:
         lines.append("  What to do:")
     for label, code in actions:
-        lines.append(_wrap(f"- {label}", "  "))
+        lines.append(wrapped(f"- {label}", "  "))
         if code:
             lines.append(_indent(code, " " * 8))
     return "\n".join(lines)
@@ -74,7 +74,7 @@ def _evidence_row(evidence: Evidence) -> str:
     return f"<div><i>{escape.as_html(evidence.label)}:</i> {_BLOCK.format(value) if evidence.verbatim else value}</div>"
 
 
-def _wrap(text: str, indent: str) -> str:
+def wrapped(text: str, indent: str) -> str:
     return textwrap.fill(
         escape.as_line(text),
         _WIDTH,

@@ -41,6 +41,10 @@ class Workspace:
             (count for count, source in reversed(list(enumerate(self.cells()))) if pattern.search(source)), None
         )
 
+    def publishers(self) -> list[object]:
+        """Each has a `publish` by which the user's code shows things."""
+        return []
+
     def outputs(self) -> list[object]:
         return []
 

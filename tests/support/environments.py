@@ -82,8 +82,8 @@ FOR_TESTS = {
     # Lent to the torch environment, which spares a second copy of PyTorch.
     "trainers": Recipe(
         "3.11",
-        "transformers==4.57.1 lightning_utilities",
-        bare="accelerate==1.10.1 pytorch_lightning==2.5.5 torchmetrics",
+        "transformers==4.57.1 lightning_utilities pillow",
+        bare="accelerate==1.10.1 pytorch_lightning==2.5.5 torchmetrics torchvision==0.29.1 peft==0.17.1",
     ),
     # Other users of NVML, which tests put ahead of the tests' own packages.
     "pynvml11": Recipe("3.11", "--no-deps pynvml==11.5.3"),

@@ -32,18 +32,18 @@ def held_now(situation: Situation, holdings: Sequence[Holding]) -> tuple[Held, .
         if pools or listed_bytes(device, situation):
             in_pools = sum(pool.held_bytes or pool.in_use_bytes or 0 for pool in pools)
             rows += _on_card(device, split_of(device, situation, in_pools), pools, holdings, None)
-    return _tidied(rows)
+    return tidied(rows)
 
 
 def held_at_failure(room: Room) -> tuple[Held, ...]:
     if room.device is None or room.situation is None:
-        return _tidied(_by_the_message(room))
+        return tidied(_by_the_message(room))
     scene, pools = room.situation.scene, _pools_on(room.device, room.situation)
     steps = [step for step in scene.steps if step.cell is not None] or scene.steps
     where = steps[-1].where if steps else None
     now = next((pool for pool in pools if pool.framework == room.framework), None)
     if now is None:
-        return _tidied(_on_card(room.device, room.split, pools, scene.holdings, where))
+        return tidied(_on_card(room.device, room.split, pools, scene.holdings, where))
     then = Pool(now.framework, now.device_uuid, room.held, room.in_use)
     gone = vanished_bytes(room)
     if room.framework == "PyTorch":
@@ -57,7 +57,7 @@ def held_at_failure(room: Room) -> tuple[Held, ...]:
         rows.append(
             Held(category, gone, (now.framework,)) if category is Category.UNNAMED else Held(category, gone, (), where)
         )
-    return _tidied(rows)
+    return tidied(rows)
 
 
 def vanished_bytes(room: Room) -> int:
@@ -124,7 +124,7 @@ def _by_the_message(room: Room) -> Iterator[Held]:
     yield Held(Category.UNATTRIBUTED if outside is None else Category.OTHERS, rest - (outside or 0))
 
 
-def _tidied(rows: Iterable[Held]) -> tuple[Held, ...]:
+def tidied(rows: Iterable[Held]) -> tuple[Held, ...]:
     """In the order of the categories, largest first, and with each category's smallest as one row."""
     sums: dict[tuple[Category, tuple[str, ...], str | None], int] = collections.Counter()
     for row in rows:

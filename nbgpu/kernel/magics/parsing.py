@@ -20,17 +20,17 @@ Work = Callable[[Session, Namespace], None]
 argument: Callable[..., Callable[[Work], Work]] = magic_arguments.argument
 
 
-def magic(example: str) -> Callable[[Work], Callable[..., None]]:
+def magic(example: str, takes_cell: bool = False) -> Callable[[Work], Callable[..., None]]:
     """Makes a function with `@argument`s take a magic's line. `example` ends the sentence about a mistake in it."""
 
     def define(work: Work) -> Callable[..., None]:
         @functools.wraps(work)
         def run(session: Session, line: str, cell: str | None = None) -> None:
             try:
-                work(session, parse(run, line, example))
+                work(session, Namespace(**vars(parse(run, line, example)), cell=cell))
             except BadInput as error:  # IPython shows a UsageError as its message alone, and fails the cell
                 raise UsageError(str(error)) from None
-            if cell is not None:  # only through run_cell_magic: a typed cell is rewritten to the line form
+            if cell is not None and not takes_cell:  # by run_cell_magic: a typed cell is rewritten to the line form
                 session.shell.ex(session.shell.transform_cell(cell))
 
         return magic_arguments.magic_arguments()(run)  # type: ignore[no-any-return]

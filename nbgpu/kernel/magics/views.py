@@ -80,6 +80,31 @@ def gpu_who(session: Session, options: Namespace) -> None:
     print(json.dumps(holdings.to_json()) if options.json else holdings)
 
 
+@magic("%%gpu_fit --vary batch_size --on 24GB", takes_cell=True)
+@argument("--vary", metavar="NAME", help="Find the largest whole value of this variable that fits.")
+@argument("--on", metavar="SIZE", help="Answer for an empty card of this size.")
+@argument("--json", action="store_true", help="Print the Estimate as JSON.")
+def gpu_fit(session: Session, options: Namespace) -> None:
+    """Tell whether the cell will fit on the card, by a dry run. Its other Python does run."""
+    from nbgpu.report import estimate as report
+    from nbgpu.runtime.fit.estimating import estimate
+    from nbgpu.runtime.fit.stand import parse_card
+    from nbgpu.runtime.fit.work import CellWork
+
+    if options.cell is None or not options.cell.strip():
+        raise BadInput("Put %%gpu_fit on the first line of a cell, and the code to try below it.")
+    card_bytes = None if options.on is None else parse_card(options.on)
+    work = CellWork(session.workspace, options.cell, options.vary)
+    try:
+        found = estimate(session, work, card_bytes, varies=options.vary is not None)
+    except KeyboardInterrupt:
+        raise BadInput("The dry run was interrupted, and your variables are as they were.") from None
+    if options.json:
+        print(json.dumps(found.to_json()))
+    else:
+        session.voice.display(report.as_text(found), report.as_html(found))
+
+
 @magic("%gpu_fix 2")
 @argument("number", nargs="?", type=int, default=1, metavar="N", help="Which fix, where there are several.")
 def gpu_fix(session: Session, options: Namespace) -> None:

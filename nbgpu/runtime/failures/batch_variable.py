@@ -14,7 +14,7 @@ from typing import Any, Iterator
 from nbgpu.runtime.guard.variable import VariablePath, assigned_by, variable_at
 from nbgpu.runtime.workspace import Workspace
 
-_BATCH_NAME = re.compile(r"(\w+_)?(batch_?size|bs|bsz|batch)", re.IGNORECASE)
+BATCH_NAME = re.compile(r"(\w+_)?(batch_?size|bs|bsz|batch)", re.IGNORECASE)
 #: These take the size when they are built, and keep it.
 _BATCHERS = ("DataLoader", "DataLoaders", "Trainer", "TrainingArguments", "DatasetV2", "Sequence", "PyDataset")
 
@@ -31,15 +31,15 @@ def batch_variable(workspace: Workspace, error: BaseException) -> str | None:
         return None
     variables = workspace.variables()
     in_cell = list(filter(None, map(variable_at, ast.walk(cell))))
-    read = [*in_cell, *_read_by_functions([variable.name for variable in in_cell], variables, workspace.globals)]
+    read = [*in_cell, *read_by_functions([variable.name for variable in in_cell], variables, workspace.globals)]
     made_here = {variable.name for variable in assigned_by(cell) if not variable.steps}
     if any(_keeps_a_batch_size(variables.get(variable.name)) for variable in read if variable.name not in made_here):
         return None
-    sizes = (it for it in read if _BATCH_NAME.fullmatch(str(it.steps[-1].key) if it.steps else it.name))
+    sizes = (it for it in read if BATCH_NAME.fullmatch(str(it.steps[-1].key) if it.steps else it.name))
     return next((str(it) for it in sizes if _is_above_one(it, variables) and not it.is_assigned_by(cell)), None)
 
 
-def _read_by_functions(
+def read_by_functions(
     names: list[str], variables: dict[str, Any], own_globals: dict[str, Any]
 ) -> Iterator[VariablePath]:
     seen = set()

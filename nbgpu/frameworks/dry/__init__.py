@@ -1,0 +1,1 @@
+"""What a dry run needs in any framework."""

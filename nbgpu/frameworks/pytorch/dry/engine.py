@@ -1,0 +1,127 @@
+"""Puts PyTorch's dry run together, and takes it apart again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import warnings
+from typing import Any, Callable
+
+import torch
+import torch.utils.checkpoint
+
+from nbgpu.frameworks.dry.engine import Change, Engine, Setting, Stand
+from nbgpu.frameworks.dry.patching import Replacements
+from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.trace import Peak, plain_peak
+from nbgpu.frameworks.pytorch.dry import allocator, options
+from nbgpu.frameworks.pytorch.dry.calls import Calls
+from nbgpu.frameworks.pytorch.dry.composites import Composites
+from nbgpu.frameworks.pytorch.dry.cuda_calls import answer_for_a_card, capability_of
+from nbgpu.frameworks.pytorch.dry.operators import Operators
+from nbgpu.frameworks.pytorch.dry.scratch import Scratch, workspace_bytes
+from nbgpu.frameworks.pytorch.dry.training import Training
+from nbgpu.frameworks.pytorch.dry.twins import Twins
+
+_SETTINGS_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+#: These write tensors to a file from compiled code.
+_SAVING = {"torch.serialization": ("save",), "safetensors.torch": ("save_file", "save_model")}
+
+
+class PyTorchEngine(Engine):
+    def __init__(self, stand: Stand) -> None:
+        super().__init__(stand)
+        self.arrays = (torch.Tensor,)
+        self.shared_state = [torch.default_generator]
+        accelerate: Any = sys.modules.get("accelerate.state")
+        if accelerate is not None:
+            kinds = (accelerate.PartialState, accelerate.AcceleratorState, accelerate.GradientState)
+            self.shared_state += [kind._shared_state for kind in kinds]
+        self._shapes: dict[object, Any] = {}
+        self._capability = capability_of(stand.devices[0])
+        self._half = torch.bfloat16 if self._capability >= (8, 0) else torch.float16
+        self._settings = ",".join(filter(None, map(os.environ.get, _SETTINGS_VARIABLES)))
+        has_figures = any(pool is not None and pool.held_bytes for pool in stand.pools)
+        is_native = has_figures and torch.cuda.get_allocator_backend() == "native"
+        self._segments = torch.cuda.memory_snapshot() if is_native else []
+
+    def perform(self, setting: Setting, work: Callable[[], None]) -> None:
+        run, ending = setting.run, setting.replacements
+        twins, composites = Twins(run, self.stand.pinned_addresses), Composites(run, self._capability)
+        calls, workspace = Calls(run, twins), workspace_bytes(self._capability)
+        calls.current_card = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        blocks = (block for segment in self._segments for block in segment["blocks"] if block["state"] != "inactive")
+        scratch = Scratch(run, workspace, sum(block.get("requested_size") == workspace for block in blocks))
+        operators = Operators(run, twins, scratch, self._shapes)
+        ending.callback(operators.put_back)
+        _keep_switches(ending)
+        with torch._C.DisableTorchFunction():
+            setting.rollback.swap_in(twins.stand_in)
+        answer_for_a_card(setting, self.stand, calls)
+        _keep_checkpoints(setting)
+        ending.wrap(torch, "clear_autocast_cache", lambda _: composites.casts.clear())
+        # A checkpoint compares devices, which it sees from under the mode in one pass and not in the other.
+        checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+        ending.callback(checks.update, dict(checks))
+        checks["default"] = checks["none"]
+        option = options.BY_KEY[run.variation.option](setting, composites, self._half)
+        option.begin()
+        training = Training(setting, twins, calls, scratch, option)
+        training.follow()
+        if self._settings:
+            run.note(f"The allocator's settings ({self._settings}) are not modelled.", is_rough=True)
+        with composites.in_force(), operators, calls:
+            work()
+        training.name_blocks()
+        run.trace.is_over = True
+
+    def peak(self, run: Run, room_bytes: int | None) -> Peak:
+        card = run.trace.card or 0
+        segments = [segment for segment in self._segments if segment["device"] == card]
+        pool = self.stand.pools[card] if card < len(self.stand.pools) else None
+        if "expandable_segments:True" in self._settings or (pool and pool.held_bytes and not segments):
+            return plain_peak(run.trace, pool and pool.in_use_bytes or 0, pool and pool.held_bytes or 0, "PyTorch")
+        peak: Any = allocator.replay(run.trace, segments, None)
+        if room_bytes is not None and peak.nbytes > room_bytes:
+            peak = allocator.replay(run.trace, segments, room_bytes) or peak
+        return peak  # type: ignore[no-any-return]
+
+    def options(self, run: Run) -> dict[str, Change]:
+        return options.that_apply(run, self._half)
+
+
+def _keep_switches(ending: Replacements) -> None:
+    """The work may set these, and an interrupt may land between a mode's coming off and its going back on."""
+    overrides, dispatch = torch.overrides, torch.utils._python_dispatch
+    for read, pop, push in (
+        (overrides._get_current_function_mode_stack, overrides._pop_mode, overrides._push_mode),
+        (dispatch._get_current_dispatch_mode_stack, dispatch._pop_mode, dispatch._push_mode),
+    ):
+        ending.callback(_restack, read, pop, push, read())
+    ending.callback(torch._C._set_grad_enabled, torch.is_grad_enabled())
+    ending.callback(torch.set_default_dtype, torch.get_default_dtype())
+    ending.enter_context(warnings.catch_warnings())
+    warnings.simplefilter("ignore")
+    with contextlib.suppress(RuntimeError):  # inside a compiled function
+        ending.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def _restack(read: Any, pop: Any, push: Any, modes: list[object]) -> None:
+    for _ in read():
+        pop()
+    for mode in modes:
+        push(mode)
+
+
+def _keep_checkpoints(setting: Setting) -> None:
+    def skipped(*args: object, **kwargs: object) -> None:
+        __import__("builtins").__nbgpu_skip__()
+
+    replacements = setting.replacements
+    replacements.set(sys.modules["builtins"], "__nbgpu_skip__", setting.files.skip)
+    for module, names in _SAVING.items():
+        for name in names if module in sys.modules else ():
+            replacements.recode(getattr(sys.modules[module], name), skipped.__code__)
+    for owner, name in ((torch.jit, "save"), (torch.jit.ScriptModule, "save"), (sys.modules.get("torch.onnx"), "export")):
+        replacements.wrap(owner, name, setting.files.skip)

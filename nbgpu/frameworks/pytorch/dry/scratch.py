@@ -1,0 +1,94 @@
+"""What CUDA kernels take from the allocator beside their results, which no shape shows."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Callable, Iterable
+
+import torch
+
+from nbgpu.frameworks.dry.run import Run
+from nbgpu.model import Category
+from nbgpu.units import KIB, MIB
+
+aten = torch.ops.aten
+_MATRIX_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.mv, aten.addmv, aten.dot)
+#: The first so many arguments of these are copied unless they are contiguous.
+_NEED_CONTIGUOUS = {
+    aten._softmax: 1,
+    aten._log_softmax: 1,
+    aten._softmax_backward_data: 2,
+    aten._log_softmax_backward_data: 2,
+    aten.native_layer_norm: 1,
+    aten.native_layer_norm_backward: 2,
+    aten.embedding_dense_backward: 1,
+    aten.nll_loss_forward: 1,
+}
+#: These take channels first or last, and copy anything else.
+_NEED_A_FORMAT = {aten.convolution: 1, aten.convolution_backward: 2, aten.max_pool2d_with_indices: 1}
+
+
+def workspace_bytes(capability: tuple[int, int]) -> int:
+    """cuBLAS gets one for each thread that uses it, which is never given back."""
+    default = ":4096:8" if capability[0] >= 9 else ":4096:2:16:8"
+    pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", default))
+    return sum(int(size) * KIB * int(count) for size, count in pairs)
+
+
+class Scratch:
+    def __init__(self, run: Run, workspace_bytes: int, workspaces_held: int) -> None:
+        self._run, self._workspace_bytes = run, workspace_bytes
+        #: Each is whether it is of the backward pass, which has a thread of its own.
+        self._with_workspace = set([False, True][:workspaces_held])
+        self._with_lt_workspace = set(self._with_workspace)
+        self.is_in_backward = False
+
+    def use(self, op: Any, args: Any, result: Any) -> None:
+        sizes_of = _SIZES.get(op.overloadpacket)
+        if sizes_of is None:
+            return
+        trace = self._run.trace
+        if op.overloadpacket in _MATRIX_PRODUCTS:
+            self._keep(self._with_workspace, self._workspace_bytes)
+        if op is aten.addmm.default:
+            self._keep(self._with_lt_workspace, MIB)
+        if op is aten.convolution.default and torch.backends.cudnn.enabled:
+            self._run.note("cuDNN's workspaces are not counted. It makes do with smaller ones when the card is short.")
+        trace.use_briefly(sizes_of(args), Category.ACTIVATIONS)
+
+    def _keep(self, threads: set[bool], nbytes: int) -> None:
+        if self.is_in_backward not in threads:
+            threads.add(self.is_in_backward)
+            self._run.trace.take(nbytes, Category.UNNAMED)
+
+
+def _copies(count: int, is_fine: Callable[[Any], bool]) -> Callable[[Any], Iterable[int]]:
+    return lambda args: [it.nbytes for it in args[:count] if isinstance(it, torch.Tensor) and not is_fine(it)]
+
+
+def _has_a_format(tensor: Any) -> bool:
+    return bool(tensor.is_contiguous() or tensor.movedim(1, -1).is_contiguous())
+
+
+def _suits_blas(matrix: Any) -> bool:
+    if matrix.dim() < 2:
+        return True
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.stride()[-2:]
+    return bool((across == 1 and down >= columns) or (down == 1 and across >= rows) or 1 in (rows, columns))
+
+
+def _of_attention_backward(args: Any) -> Iterable[int]:
+    """Both fused kernels add up the query's gradient in float32, in tiles."""
+    batch, heads, length, width = args[1].shape
+    rows = batch * heads * -(-length // 128) * 128
+    return rows * 4, rows * -(-width // 32) * 32 * 4
+
+
+_SIZES: dict[object, Callable[[Any], Iterable[int]]] = {
+    **{op: _copies(3, _suits_blas) for op in _MATRIX_PRODUCTS},
+    **{op: _copies(count, torch.Tensor.is_contiguous) for op, count in _NEED_CONTIGUOUS.items()},
+    **{op: _copies(count, _has_a_format) for op, count in _NEED_A_FORMAT.items()},
+    aten._scaled_dot_product_flash_attention_backward: _of_attention_backward,
+    aten._scaled_dot_product_efficient_attention_backward: _of_attention_backward,
+}

@@ -1,0 +1,1 @@
+"""Whether work will fit on the card, told by dry runs."""
