@@ -85,7 +85,8 @@ def estimate(__function: Callable[..., object], *args: Any, **kwargs: Any) -> Sh
     if not callable(__function):
         raise TypeError(f"estimate() takes a function and then its arguments, not {type(__function).__name__}.")
     runtime = _runtime()
-    return ShownEstimate(**vars(estimating.estimate(runtime, CallWork(runtime.workspace, __function, args, kwargs))))
+    work = CallWork(runtime.workspace, __function, args, kwargs)
+    return ShownEstimate(**vars(estimating.estimate(runtime.surroundings(), work)))
 
 
 def free() -> release.Freed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from nbgpu.model.holding import Holding
 from nbgpu.model.network import Network, SessionGraph
@@ -44,3 +44,5 @@ class Scene(NamedTuple):
     generated_tokens: int = 0
     #: Code that is neither the user's nor PyTorch's called the model.
     is_run_by_library: bool = False
+    #: A dry run: from the batch as written, another, and whether it trains, to what the step adds to the memory in use.
+    step_bytes: Callable[[int, int, bool], int | None] | None = None

@@ -53,6 +53,14 @@ def ordinals_in_use() -> list[int]:
     ]
 
 
+def resident_threads(ordinal: int) -> int | None:
+    """How many threads the card runs at once. None until CUDA has been initialised."""
+    driver, multiprocessors, each = _driver(), ctypes.c_int(), ctypes.c_int()
+    for figure, attribute in ((multiprocessors, 16), (each, 39)) if driver else ():
+        driver.cuDeviceGetAttribute(ctypes.byref(figure), attribute, ordinal)
+    return multiprocessors.value * each.value or None
+
+
 def devices() -> tuple[Device, ...]:
     """As the driver has them now, or none if it is slow to answer."""
     return read_gpus(timeout=BRIEF_SECONDS).devices

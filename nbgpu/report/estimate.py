@@ -37,7 +37,9 @@ def as_html(estimate: Estimate) -> str:
         + "".join(f"<div>{_with_code(answer)}</div>" for answer in _answers(estimate))
         + held.as_html(estimate.held)
         + (f'<div><b>To need less</b></div><ul style="margin:0 0 .4em">{options}</ul>' if options else "")
-        + "".join(f'<div style="font-size:90%;opacity:.8">{_with_code(it)}</div>' for it in (*estimate.notes, _WHAT_RAN))
+        + "".join(
+            f'<div style="font-size:90%;opacity:.8">{_with_code(it)}</div>' for it in (*estimate.notes, _WHAT_RAN)
+        )
         + "</div>"
     )
 

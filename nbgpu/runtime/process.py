@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-from typing import TYPE_CHECKING, Mapping
+from typing import TYPE_CHECKING, Callable, Mapping
 
 from nbgpu.frameworks.running import Frameworks
 from nbgpu.model import Kernel, Snapshot
@@ -17,6 +17,7 @@ from nbgpu.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from nbgpu.runtime.failures.explainer import Explainer
+    from nbgpu.runtime.fit.stand import Surroundings
 
 
 class Runtime:
@@ -66,7 +67,17 @@ class Runtime:
         """Importing the diagnosis would double the time that loading takes."""
         from nbgpu.runtime.failures.explainer import Explainer
 
-        return Explainer(self.run, self.workspace, self.frameworks, self.usage, self.snapshot)
+        return Explainer(self.run, self.workspace, self.frameworks, self.usage, self.snapshot, self._dry_run_for)
+
+    def surroundings(self) -> Surroundings:
+        from nbgpu.runtime.fit.stand import Surroundings
+
+        return Surroundings(self.workspace, self.frameworks, self.configuration.settings, self.snapshot)
+
+    def _dry_run_for(self, error: BaseException) -> Callable[[int, int, bool], int | None]:
+        from nbgpu.runtime.fit.failed_step import FailedStep
+
+        return FailedStep(self.surroundings(), self.run.voice, error).bytes_with
 
     def _at_exit(self) -> None:
         if os.getpid() == self.run.process.pid:

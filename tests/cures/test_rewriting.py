@@ -8,9 +8,10 @@ import textwrap
 import pytest
 
 from nbgpu.diagnosis.code.calls import argument, calls_to
-from nbgpu.diagnosis.code.cells import LONGEST_CELL, CellCode, NoRewrite, text_of
+from nbgpu.diagnosis.code.cells import LONGEST_CELL, CellCode, text_of
 from nbgpu.diagnosis.code.flow import is_differentiated
 from nbgpu.diagnosis.code.history import CellHistory
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.code.patch import Patch
 
 

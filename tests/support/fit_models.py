@@ -35,10 +35,13 @@ def text(model, batch, length, **more):
 
 
 GPT2 = "transformers.GPT2LMHeadModel(transformers.GPT2Config()).train()"
+SEVEN_BILLION = "transformers.LlamaForCausalLM(transformers.LlamaConfig())"
 _SMALL_GPT2 = "transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=4, n_embd=512, n_head=8, vocab_size=8000))"
 _BERT = "transformers.BertForMaskedLM(transformers.BertConfig(8000, 512, 4, 8, 2048))"
 _LLAMA = "transformers.LlamaForCausalLM(transformers.LlamaConfig(8000, 512, 1408, 4, 8, 4))"
-_LORA = f"__import__('peft').get_peft_model({_LLAMA}, __import__('peft').LoraConfig(target_modules=['q_proj', 'v_proj']))"
+_LORA = (
+    f"__import__('peft').get_peft_model({_LLAMA}, __import__('peft').LoraConfig(target_modules=['q_proj', 'v_proj']))"
+)
 _T5 = "transformers.T5ForConditionalGeneration(transformers.T5Config(8000, num_layers=2, decoder_start_token_id=0))"
 _MLP = "nn.Sequential(*(part for _ in range(8) for part in (nn.Linear(1024, 1024), nn.GELU(), nn.Dropout())))"
 _ENCODER = "nn.TransformerEncoder(nn.TransformerEncoderLayer(512, 8, batch_first=True), 4)"
@@ -57,7 +60,7 @@ WORK = {
     "MLP with dropout": _training(_MLP, "torch.randn(8192, 1024, device='cuda')", _SQUARES),
     "MLP, autocast": _training(_MLP, "torch.randn(8192, 1024, device='cuda')", _SQUARES, "SGD", mixed=True),
     "TransformerEncoder": _training(_ENCODER, "torch.randn(32, 256, 512, device='cuda')", _SQUARES, "Adam"),
-    "Convolutions": _training(_CONVOLUTIONS, "torch.randn(64, 3, 96, 96, device='cuda')", _SQUARES, "SGD"),
+    "Convolutions": _training(_CONVOLUTIONS, "torch.randn(24, 3, 96, 96, device='cuda')", _SQUARES, "SGD"),
     "ResNet-50": vision("resnet50", 32, "SGD"),
     "ResNet-18, inference": _INFERENCE,
     "MobileNetV3": vision("mobilenet_v3_large", 48, "RMSprop"),
@@ -96,3 +99,30 @@ def estimated_and_real(kernel, cell):
 
 def with_batch_variable(cell):
     return re.sub(r"(torch\.(?:randn|zeros)\()\d+", r"\1batch_size", cell, count=1)
+
+
+KERAS_PRELUDE = "import numpy, keras, tensorflow as tf\nfrom keras import layers"
+_KERAS = """
+model = keras.Sequential([keras.Input({shape}), {layers}, layers.Dense(1)])
+model.compile("{optimiser}", "mse", jit_compile=False)
+x = numpy.zeros(({rows}, *{shape}), "float32"); y = x[..., :1]
+model.{call}, batch_size={rows} // 2, verbose=0)
+"""
+
+
+def _keras(shape, layers, rows, call="fit(x, y", optimiser="adam"):
+    return _KERAS.format(shape=shape, layers=layers, rows=rows, call=call, optimiser=optimiser)
+
+
+_DENSE = "*(layers.Dense(1024, 'relu') for _ in range(9))"
+_NORMED = "*(part for _ in range(4) for part in (layers.Dense(512), layers.{}(), layers.Activation('{}')))"
+KERAS_WORK = {
+    "Dense, fit": _keras((64,), _DENSE, 16384),
+    "Dense, predict": _keras((64,), _DENSE, 32768, "predict(x"),
+    "Wide, fit": _keras((64,), "*(layers.Dense(3072, 'tanh') for _ in range(4))", 256),
+    "Dropout, fit": _keras(
+        (64,), "*(part for _ in range(6) for part in (layers.Dense(512), layers.Dropout(0.2)))", 32768
+    ),
+    "Batch normalisation, fit": _keras((64,), _NORMED.format("BatchNormalization", "relu"), 32768, optimiser="sgd"),
+    "Layer normalisation, fit": _keras((32, 64), _NORMED.format("LayerNormalization", "gelu"), 512),
+}

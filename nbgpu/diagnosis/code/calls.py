@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, Iterator
 
-from nbgpu.diagnosis.code.cells import NoRewrite
+from nbgpu.diagnosis.code.parsing import NoRewrite
 
 
 def name_called(node: ast.AST) -> str | None:

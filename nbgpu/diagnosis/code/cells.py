@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from typing import Any, Iterator
 
 import asttokens
 
+from nbgpu.diagnosis.code.parsing import NoRewrite, parsed
+
 #: A Finding carries a fix's cells twice, and the journal has room for 64 KiB of Findings.
 LONGEST_CELL = 10_000
-_MAGIC = re.compile(r"(?P<ahead>\s*(?:[\w, ]+=\s*)?)(?:(?P<timed>%time\s+)|[%!].*)|\s*\S+\?\s*$")
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 LOOPS = (ast.For, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-
-
-class NoRewrite(Exception):
-    """The code is not of a form that can be changed with certainty."""
 
 
 class CellCode:
@@ -62,24 +58,6 @@ class CellCode:
         statements = (node for node in ast.walk(self.tree) if isinstance(node, ast.stmt))
         around = [node for node in statements if lines_of(node)[0] <= line <= lines_of(node)[1]]
         return max(around, key=lambda node: span_of(node)[0], default=None)
-
-
-def parsed(source: str) -> tuple[str, ast.Module]:
-    """With each magic replaced by Python of the same length. Only the parser can tell `% 2` from a magic."""
-    lines = source.split("\n")
-    while True:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # the user has had those about their code already
-                return "\n".join(lines), ast.parse("\n".join(lines) + "\n")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            number = min(getattr(error, "lineno", None) or 1, len(lines)) - 1
-            magic = _MAGIC.match(lines[number])
-            if magic is None:
-                raise NoRewrite from None
-            ahead = magic["ahead"] if magic["ahead"] is not None else magic[0][: len(magic[0]) - len(magic[0].lstrip())]
-            stand_in = ahead + ("0;" if magic["timed"] else "0")
-            lines[number] = stand_in.ljust(magic.end()) + lines[number][magic.end() :]
 
 
 def cell_of(node: ast.AST) -> CellCode:

@@ -13,13 +13,13 @@ from nbgpu.diagnosis.code.cells import (
     FUNCTIONS,
     LOOPS,
     CellCode,
-    NoRewrite,
     ancestors,
     cell_of,
     top_level,
     words_of_magic,
 )
 from nbgpu.diagnosis.code.names import binds, reads
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.model.holding import MODELS
 from nbgpu.values import Value, kinds_of
 

@@ -7,7 +7,8 @@ import re
 from typing import NamedTuple
 
 from nbgpu.diagnosis.code.calls import argument
-from nbgpu.diagnosis.code.cells import CellCode, NoRewrite, cell_of, lines_of, span_of, statement_of, top_level
+from nbgpu.diagnosis.code.cells import CellCode, cell_of, lines_of, span_of, statement_of, top_level
+from nbgpu.diagnosis.code.parsing import NoRewrite
 
 _OPERANDS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
 

@@ -7,18 +7,10 @@ from typing import Iterator, NamedTuple
 
 from nbgpu.diagnosis.advice.actions import advice
 from nbgpu.diagnosis.code.calls import items_of, name_called, own_parts, receiver, root_name
-from nbgpu.diagnosis.code.cells import (
-    LOOPS,
-    NoRewrite,
-    ancestors,
-    cell_of,
-    enclosing_statements,
-    function_of,
-    text_of,
-    where,
-)
+from nbgpu.diagnosis.code.cells import LOOPS, ancestors, cell_of, enclosing_statements, function_of, text_of, where
 from nbgpu.diagnosis.code.flow import is_differentiated, later_uses
 from nbgpu.diagnosis.code.names import changes, reads
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures.case import Case, Cure, Spot, listed, total
 from nbgpu.diagnosis.cures.fix import Fix, attempt
 from nbgpu.diagnosis.site import Clue, Stage

@@ -9,8 +9,9 @@ from typing import Callable, NamedTuple
 
 from nbgpu.diagnosis.advice.actions import advice
 from nbgpu.diagnosis.code.calls import argument, calls_to, literal, name_called, receiver
-from nbgpu.diagnosis.code.cells import NoRewrite, ancestors, cell_of, function_of, where
+from nbgpu.diagnosis.code.cells import ancestors, cell_of, function_of, where
 from nbgpu.diagnosis.code.names import reads
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures import sizing
 from nbgpu.diagnosis.cures.case import Case, Cure, Spot, total
 from nbgpu.diagnosis.cures.fix import Fix, attempt
@@ -18,7 +19,7 @@ from nbgpu.diagnosis.site import Clue, Stage
 from nbgpu.model import Action, Category
 from nbgpu.units import format_bytes
 
-_KERAS_BATCH = 32
+_KERAS_BATCH, _LARGEST_TRIED = 32, 1 << 20
 _RUNNING = (None, Stage.FORWARD, Stage.ATTENTION, Stage.BACKWARD)
 
 
@@ -63,13 +64,17 @@ def knob_of(case: Case) -> Knob | None:
 
 def smaller_size(case: Case, knob: Knob) -> int:
     """0 if not even one sample fits."""
+    sizes = [it for it in range(min(knob.size // 2, _LARGEST_TRIED), 0, -1) if _is_usable(it, knob)]
+    tried = sizing.largest_by_dry_run(case, knob.size, sizes)
+    if tried is not None:
+        return tried
     room = sizing.room_for_a_batch(case, trains=sizing.is_training(case))
-    most = min(knob.size // 2, int(knob.size * sizing.MARGIN * room / sizing.batch_bytes(case, knob.size)))
-    if most < 1:
-        return 0
-    if knob.accumulation is not None:
-        return next(size for size in range(most, 0, -1) if knob.size % size == 0)
-    return 1 << (most.bit_length() - 1)
+    most = knob.size * sizing.MARGIN * room / sizing.batch_bytes(case, knob.size)
+    return next((size for size in sizes if size <= most), 0)
+
+
+def _is_usable(size: int, knob: Knob) -> bool:
+    return knob.size % size == 0 if knob.accumulation is not None else size & (size - 1) == 0
 
 
 def _where_it_is_set(case: Case, knob: Knob | None) -> str:
@@ -91,7 +96,8 @@ def _with_smaller_batch(case: Case, knob: Knob, size: int, need: float) -> list[
             raise NoRewrite
         else:
             fix.set_argument(call, knob.name, str(size), knob.position)
-        label, saves = f"Use a batch of {size} in place of {knob.size}", int(need * (1 - size / knob.size))
+        label = f"Use a batch of {size} in place of {knob.size}"
+        saves = sizing.saved_by_dry_run(case, knob.size, size) or int(need * (1 - size / knob.size))
         if knob.accumulation is None:
             return fix.action(label, saves, changes_results=sizing.is_training(case) or knob.needs_variable)
         taker, name, steps = knob.accumulation

@@ -10,7 +10,6 @@ from nbgpu.diagnosis.code.calls import argument, calls_to, key_of, literal, name
 from nbgpu.diagnosis.code.cells import (
     DEFINITIONS,
     LOOPS,
-    NoRewrite,
     cell_of,
     enclosing_statements,
     function_of,
@@ -21,6 +20,7 @@ from nbgpu.diagnosis.code.cells import (
 from nbgpu.diagnosis.code.flow import differentiates
 from nbgpu.diagnosis.code.history import CellHistory
 from nbgpu.diagnosis.code.names import adds_to, binds
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.room.arithmetic import Room
 from nbgpu.diagnosis.room.held import vanished_bytes
 from nbgpu.diagnosis.scene import Scene

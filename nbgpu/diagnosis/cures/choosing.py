@@ -6,7 +6,7 @@ import dataclasses
 from typing import Sequence
 
 from nbgpu.diagnosis.advice.actions import as_a_list
-from nbgpu.diagnosis.code.cells import NoRewrite
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures import accumulating, batch, copies, inference, sequences, sessions, trials, weights
 from nbgpu.diagnosis.cures.case import Case, Cure, total
 from nbgpu.diagnosis.cures.whole_array import whole_array

@@ -9,8 +9,9 @@ import sys
 import textwrap
 from typing import Callable
 
-from nbgpu.diagnosis.code.cells import LONGEST_CELL, NoRewrite, parsed, top_level
+from nbgpu.diagnosis.code.cells import LONGEST_CELL, top_level
 from nbgpu.diagnosis.code.names import adds_to, binds, reads
+from nbgpu.diagnosis.code.parsing import NoRewrite, parsed
 from nbgpu.diagnosis.code.patch import Patch
 from nbgpu.diagnosis.cures.case import Case
 from nbgpu.diagnosis.cures.replay import CHEAP, Replay, emptying

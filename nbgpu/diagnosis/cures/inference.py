@@ -6,9 +6,10 @@ import ast
 
 from nbgpu.diagnosis.advice.actions import advice
 from nbgpu.diagnosis.code.calls import calls_to
-from nbgpu.diagnosis.code.cells import LOOPS, NoRewrite, enclosing_statements, following, function_of, text_of, where
+from nbgpu.diagnosis.code.cells import LOOPS, enclosing_statements, following, function_of, text_of, where
 from nbgpu.diagnosis.code.flow import differentiates, is_differentiated
 from nbgpu.diagnosis.code.names import changes, reads
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures.case import Case, Cure, Spot, total
 from nbgpu.diagnosis.cures.fix import Fix, attempt
 from nbgpu.diagnosis.cures.sizing import fits_without_a_graph

@@ -6,8 +6,9 @@ import ast
 from typing import Iterable
 
 from nbgpu.diagnosis.code.calls import name_called, root_name
-from nbgpu.diagnosis.code.cells import DEFINITIONS, NoRewrite, cell_of, span_of
+from nbgpu.diagnosis.code.cells import DEFINITIONS, cell_of, span_of
 from nbgpu.diagnosis.code.names import binds, changes, reads
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures.case import TRAINING, Case
 from nbgpu.model.holding import Holder
 

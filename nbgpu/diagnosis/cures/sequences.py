@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from nbgpu.diagnosis.code.calls import argument, calls_to, literal, name_called
-from nbgpu.diagnosis.code.cells import NoRewrite
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures import batch, sizing
 from nbgpu.diagnosis.cures.case import Case, Cure
 from nbgpu.diagnosis.cures.fix import Fix, attempt

@@ -7,9 +7,10 @@ from typing import Iterable
 
 from nbgpu.diagnosis.advice.actions import advice
 from nbgpu.diagnosis.code.calls import calls_to, name_called, root_name
-from nbgpu.diagnosis.code.cells import NoRewrite, cell_of, where
+from nbgpu.diagnosis.code.cells import cell_of, where
 from nbgpu.diagnosis.code.flow import later_uses
 from nbgpu.diagnosis.code.names import changes
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures.case import Case, Cure, Spot
 from nbgpu.diagnosis.cures.fix import Fix, attempt
 from nbgpu.model import Action

@@ -9,6 +9,8 @@ from nbgpu.model.holding import CALL, Holder
 
 #: A pool cannot use all that it has, and the part that ran may have been the lighter one.
 MARGIN = 0.7
+#: A dry run of the model alone sees neither the user's own loss nor the pool's gaps.
+_DRY_RUN_MARGIN = 0.85
 #: Where the graph does not show how far the forward pass had come.
 _ASSUMED_PROGRESS = 1 / 8
 #: A layer has its input, its output and a temporary at once, and in the backward pass a gradient of each.
@@ -46,6 +48,28 @@ def room_for_a_batch(case: Case, *, trains: bool) -> int:
     to_learn = (1 + state_per_weight(case)) * trained_bytes(case) if trains else 0
     data = total(it for it in case.of(Category.DATA) if any(holder.step is None for holder in it.holders))
     return case.capacity - max(weights, network.weight_bytes if network else 0) - max(learning, to_learn) - data
+
+
+def largest_by_dry_run(case: Case, written: int, sizes: list[int]) -> int | None:
+    """The first of these sizes that fits. None without a dry run, or with one that does not account for the failure."""
+    room = _DRY_RUN_MARGIN * room_for_a_batch(case, trains=False)
+    tried, need = written, _by_dry_run(case, written, written)
+    for size in sizes if need is not None and need > room else ():
+        if need is not None and need * size <= room * tried:  # at best, all of it shrinks with the batch
+            tried, need = size, _by_dry_run(case, written, size)
+            if need is not None and need <= room:
+                return size
+    return None
+
+
+def saved_by_dry_run(case: Case, written: int, size: int) -> int | None:
+    before, after = _by_dry_run(case, written, written), _by_dry_run(case, written, size)
+    return None if before is None or after is None else before - after
+
+
+def _by_dry_run(case: Case, written: int, size: int) -> int | None:
+    step_bytes = case.scene.step_bytes if case.room.framework == "PyTorch" and not case.scene.unfinished else None
+    return step_bytes(written, size, is_training(case)) if step_bytes else None
 
 
 def batch_bytes(case: Case, batch: int | None = None) -> float:

@@ -6,8 +6,9 @@ import ast
 
 from nbgpu.diagnosis.advice.actions import advice
 from nbgpu.diagnosis.code.calls import calls_to, own_parts, receiver
-from nbgpu.diagnosis.code.cells import COMPREHENSIONS, NoRewrite, function_of, statement_of, text_of, where
+from nbgpu.diagnosis.code.cells import COMPREHENSIONS, function_of, statement_of, text_of, where
 from nbgpu.diagnosis.code.names import changes
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures.case import MODEL_PARTS, Case, Cure, Spot, holds, listed, total
 from nbgpu.diagnosis.cures.fix import Fix, attempt
 from nbgpu.diagnosis.cures.replay import emptying

@@ -8,9 +8,10 @@ import sys
 
 from nbgpu.diagnosis.advice.actions import advice
 from nbgpu.diagnosis.code.calls import argument, calls_to, literal, name_called, receiver
-from nbgpu.diagnosis.code.cells import NoRewrite, cell_of, span_of, text_of, where
+from nbgpu.diagnosis.code.cells import cell_of, span_of, text_of, where
 from nbgpu.diagnosis.code.flow import later_uses
 from nbgpu.diagnosis.code.names import changes
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures import sizing
 from nbgpu.diagnosis.cures.case import Case, Cure, total
 from nbgpu.diagnosis.cures.fix import Fix, attempt

@@ -6,7 +6,8 @@ import ast
 
 from nbgpu.diagnosis.advice.batches import batches_class, in_batches
 from nbgpu.diagnosis.code.calls import items_of, name_called
-from nbgpu.diagnosis.code.cells import NoRewrite, text_of, top_level
+from nbgpu.diagnosis.code.cells import text_of, top_level
+from nbgpu.diagnosis.code.parsing import NoRewrite
 from nbgpu.diagnosis.cures import batch, sizing
 from nbgpu.diagnosis.cures.case import Case, Cure, Spot
 from nbgpu.diagnosis.cures.fix import Fix, attempt

@@ -24,6 +24,8 @@ class Stand(NamedTuple):
     pools: Sequence[Pool | None]
     #: Of memory that stays whatever happens to the variables.
     pinned_addresses: frozenset[int] = frozenset()
+    #: False for a framework that takes its whole share of a card at once.
+    grows: bool = True
 
 
 class Setting(NamedTuple):

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import io
 import os
 import shutil
 import sys
+import tempfile
 from typing import Any
 
 from nbgpu.frameworks.dry.patching import Replacements
 from nbgpu.frameworks.dry.run import Run
 
-#: These modules took `open` under a name of their own when they were imported.
-_OTHER_NAMES = {"IPython.core.interactiveshell": "io_open", "bz2": "_builtin_open", "tarfile": "bltn_open"}
+#: The last three took `open` under a name of their own when they were imported.
+_OPENERS = {
+    "builtins": "open",
+    "io": "open",
+    "IPython.core.interactiveshell": "io_open",
+    "bz2": "_builtin_open",
+    "tarfile": "bltn_open",
+}
 #: These open their files in compiled code.
 _WRITERS = (("pyarrow.parquet", "write_table"), ("pyarrow.feather", "write_feather"), ("cv2", "imwrite"))
 
@@ -24,14 +30,15 @@ class Files:
         self._run = run
         self._new_files: set[str] = set()
         self._new_folders: list[str] = []
+        self._decoys: list[str] = []
         #: The new files as they were before any made-up value was about, such as a download.
         self._honest: dict[str, object] | None = None
 
     def protect(self, replacements: Replacements) -> None:
         replacements.callback(self._tidy)
         self._run.on_leak = self._leaked
-        for owner, name in ((builtins, "open"), (io, "open"), *_OTHER_NAMES.items()):
-            replacements.wrap(sys.modules.get(owner) if isinstance(owner, str) else owner, name, self._open)
+        for module, name in _OPENERS.items():
+            replacements.wrap(sys.modules.get(module), name, self._open)
         replacements.wrap(os, "open", self._open_descriptor)
         replacements.wrap(os, "mkdir", self._make_folder)
         for owner, name in ((os, "remove"), (os, "unlink"), (os, "rmdir"), (os, "truncate"), (shutil, "rmtree")):
@@ -65,7 +72,9 @@ class Files:
             self._new_files.add(_absolute(path))
         elif os.path.isfile(path) and not must_be_new and not self._is_new(path):
             self.skip()
-            return os.devnull
+            descriptor, path = tempfile.mkstemp()  # an archive cannot be written to the null device
+            os.close(descriptor)
+            self._decoys.append(path)
         return path
 
     def _make_folder(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -100,6 +109,8 @@ class Files:
             self._honest = {path: _state_of(path) for path in self._new_files}
 
     def _tidy(self) -> None:
+        for path in self._decoys:
+            os.remove(path)
         for path in self._new_files if self._honest is not None else ():
             if _state_of(path) not in (None, self._honest.get(path)):  # type: ignore[union-attr]
                 os.remove(path)

@@ -18,6 +18,7 @@ _MOST_TURNS_FOR_A_STEP = 64
 #: A loop that calls no model may be building something that later lines need whole.
 _PATIENCE_WITHOUT_A_MODEL = 1000
 _SLIGHT_GROWTH = 16 * MIB
+_FOR_EVER = itertools.repeat(None)
 
 
 class _Mark(NamedTuple):
@@ -89,7 +90,7 @@ class Loop:
         if is_quiet_epoch or self._work_of(-1) == self._work_of(-2):
             is_slight = growth * self._turns_left(unknown=_PATIENCE_WITHOUT_A_MODEL) < _SLIGHT_GROWTH
             return growth <= 0 or ((is_slight or self._keeps_growing()) and self._book_growth(before))
-        if rounds <= _PATIENCE:
+        if rounds <= _PATIENCE or self._gets_heavier():
             return False
         is_level = now.peak_bytes - marks[-_PATIENCE].peak_bytes < MIB
         if is_level or (trains and self._keeps_growing() and self._book_growth(marks[-_PATIENCE])):
@@ -102,7 +103,13 @@ class Loop:
 
     def _work_of(self, index: int) -> tuple[list[int], list[int]]:
         start, end, trace = self._marks[index - 1], self._marks[index], self._trace
-        return [it.nbytes for it in trace.taken[start.blocks : end.blocks]], trace.models_called[start.calls : end.calls]
+        return [it.nbytes for it in trace.taken[start.blocks : end.blocks]], trace.models_called[
+            start.calls : end.calls
+        ]
+
+    def _gets_heavier(self) -> bool:
+        totals = [sum(self._work_of(index)[0]) for index in range(-_PATIENCE, 0)]
+        return totals == sorted(totals) and totals[0] < totals[-1]
 
     def _keeps_growing(self) -> bool:
         recent = [mark.live_bytes for mark in self._marks[-_PATIENCE:]]
@@ -124,7 +131,10 @@ class Loop:
         return True
 
 
-def shortened(run: Run, items: Any = itertools.repeat(None), ) -> Any:  # noqa: B008
+def shortened(
+    run: Run,
+    items: Any = _FOR_EVER,
+) -> Any:
     """With no items it drives a `while` loop."""
     if run.is_inside_framework():
         return items

@@ -23,9 +23,9 @@ MOST_ITEMS, MOST_OBJECTS = 20_000, 200_000
 #: NumPy arrays are copied up to this total. The others are read-only meanwhile.
 _COPIED_BYTES = 128 * MIB
 #: Their objects keep their state in Python. Another library's, put back by half, could be left broken.
-_LIBRARIES = frozenset(
-    "torch torchvision torchmetrics transformers peft accelerate lightning timm keras flax optax argparse".split()
-)
+_LIBRARIES = str.split("""
+    torch torchvision torchmetrics transformers peft accelerate lightning timm keras flax optax argparse
+""")
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
 _HOLDERS = ("types.SimpleNamespace", "collections.UserDict", "collections.UserList")
 _LINKS = {

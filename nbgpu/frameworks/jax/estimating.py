@@ -12,9 +12,11 @@ import jax
 from jax._src import core, xla_bridge
 from jax.extend import backend
 
+from nbgpu.frameworks.dry.best_fit import peak_in
+from nbgpu.frameworks.dry.bfc import Bfc
 from nbgpu.frameworks.dry.engine import Engine, Setting, Stand
 from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Block, Peak, plain_peak
+from nbgpu.frameworks.dry.trace import Block, Peak
 from nbgpu.frameworks.dry.unknown import Unknown
 from nbgpu.model import Category
 from nbgpu.units import MIB
@@ -23,8 +25,6 @@ _OF_A_MODEL = ("dot_general", "conv_general_dilated")
 
 
 class _Array(core.Tracer):  # type: ignore[misc]
-    __slots__ = ("block", "outline")
-
     def __init__(self, trace: _Shapes, outline: Any, block: Block) -> None:
         self._trace, self.outline, self.block = trace, outline, block
 
@@ -144,8 +144,7 @@ class JaxEngine(Engine):
         run.trace.is_over = True
 
     def peak(self, run: Run, room_bytes: int | None) -> Peak:
-        pool = self.stand.pools[0]
-        return plain_peak(run.trace, pool and pool.in_use_bytes or 0, pool and pool.held_bytes or 0, "JAX")
+        return peak_in(functools.partial(Bfc, "JAX", self.stand, run.trace.found), run.trace, room_bytes)
 
 
 def _bytes_of(outline: Any) -> int:

@@ -14,10 +14,12 @@ from keras.src.backend.common import global_state
 from tensorflow.python.eager import context
 from tensorflow.python.ops import resource_variable_ops
 
+from nbgpu.frameworks.dry.best_fit import peak_in
+from nbgpu.frameworks.dry.bfc import Bfc
 from nbgpu.frameworks.dry.engine import Engine, Setting, Stand
 from nbgpu.frameworks.dry.patching import Replacements
 from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Block, Peak, plain_peak
+from nbgpu.frameworks.dry.trace import Block, Peak
 from nbgpu.frameworks.dry.unknown import Unknown
 from nbgpu.frameworks.keras import step_graph
 from nbgpu.model import Category
@@ -46,15 +48,14 @@ class KerasEngine(Engine):
         for name in ("fit", "evaluate", "predict"):
             ending.wrap(keras.Model, name, functools.partial(calls.perform, name))
         for owner, name in ((tf.GradientTape, "__enter__"), *((keras.Model, f"{it}_on_batch") for it in _ON_BATCH)):
-            ending.wrap(owner, name, lambda call, *args, **kwargs: _refused(run) or call(*args, **kwargs))
+            ending.wrap(owner, name, functools.partial(_only_inside_a_model, run))
         run.is_rough = True
         work()
         if run.trace.card is None:
             run.problem = run.problem or f"Nothing was counted: {_ONLY_THESE}."
 
     def peak(self, run: Run, room_bytes: int | None) -> Peak:
-        pool = self.stand.pools[0]
-        return plain_peak(run.trace, pool and pool.in_use_bytes or 0, pool and pool.held_bytes or 0, "TensorFlow")
+        return peak_in(functools.partial(Bfc, "TensorFlow", self.stand, run.trace.found), run.trace, room_bytes)
 
 
 class _Fitting:
@@ -114,9 +115,8 @@ class _Fitting:
         return next((name for name, value in self._variables().items() if value is model), None)
 
 
-def _refused(run: Run) -> None:
-    if not run.trace.depth:
-        run.stop(_ONLY_THESE)
+def _only_inside_a_model(run: Run, original: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(*args, **kwargs) if run.trace.depth else run.stop(_ONLY_THESE)
 
 
 def _keep_off_the_card(ending: Replacements) -> None:
@@ -135,7 +135,7 @@ def _keep_off_the_card(ending: Replacements) -> None:
 def _keep_weights(setting: Setting) -> None:
     ending = setting.replacements
     for name in ("assign", "assign_add", "assign_sub"):
-        ending.wrap(resource_variable_ops.BaseResourceVariable, name, lambda _, variable, *args, **kwargs: variable)
+        ending.wrap(resource_variable_ops.ResourceVariable, name, lambda _, variable, *args, **kwargs: variable)
     for owner, name in (
         *((keras.Model, name) for name in ("save", "save_weights", "export")),
         (keras.saving, "save_model"),
@@ -147,7 +147,8 @@ def _keep_weights(setting: Setting) -> None:
     ):
         ending.wrap(owner, name, setting.files.skip)
     ending.wrap(tf.train.Checkpoint, "restore", lambda *args, **kwargs: setting.run.stop(_ONLY_THESE))
-    ending.wrap(keras.Variable.__mro__[1], "_initialize_with_initializer", _initialise_if_small)
+    ending.answer(keras.Variable, "_direct_assign")
+    ending.wrap(keras.Variable, "_initialize_with_initializer", _initialise_if_small)
 
 
 def _initialise_if_small(original: Any, variable: Any, initializer: Any) -> None:

@@ -13,12 +13,14 @@ from nbgpu.frameworks.dry.trace import Block, Trace
 from nbgpu.model import Category
 
 #: Their result is their first input's memory.
-_ALIASES = frozenset("Identity IdentityN Reshape Squeeze ExpandDims StopGradient EnsureShape PreventGradient".split())
+_ALIASES = str.split("""
+    Identity IdentityN Reshape Squeeze ExpandDims StopGradient EnsureShape PreventGradient
+""")
 #: These write over an input that nothing else needs.
-_IN_PLACE = frozenset(
-    """Add AddN AddV2 BiasAdd Sub Mul RealDiv Neg Relu Relu6 ReluGrad Relu6Grad Tanh TanhGrad Sigmoid SigmoidGrad Exp
-    Square Softmax SelectV2 Select Maximum Minimum Erf Erfc""".split()
-)
+_IN_PLACE = str.split("""
+    Add AddN AddV2 BiasAdd Sub Mul RealDiv Neg Relu Relu6 ReluGrad Relu6Grad Tanh TanhGrad Sigmoid SigmoidGrad Exp
+    Square Softmax SelectV2 Select Maximum Minimum Erf Erfc
+""")
 _NOT_ON_THE_CARD = frozenset(("Const", "ReadVariableOp"))
 
 

@@ -47,17 +47,17 @@ def read_by_functions(
         function = variables.get(names.pop())
         if type(function) is FunctionType and function.__globals__ is own_globals and function not in seen:
             seen.add(function)
-            found = list(_names_in(function.__code__))
+            found = list(globals_read_by(function.__code__))
             names += found
             yield from map(VariablePath, found)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    """The globals that it loads. `co_names` would add every attribute."""
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def globals_read_by(code: CodeType) -> Iterator[str]:
+    """`co_names` would add every attribute."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+            yield from globals_read_by(inner)
 
 
 def _keeps_a_batch_size(value: object) -> bool:

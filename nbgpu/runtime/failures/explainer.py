@@ -45,6 +45,7 @@ class Explainer:
     frameworks: Frameworks
     usage: Usage
     take_snapshot: Callable[[], Snapshot]
+    dry_run_for: Callable[[BaseException], Callable[[int, int, bool], int | None]]
 
     def explain(self, error: BaseException) -> Finding | None:
         remembered: Finding | None = vars(error).get(_REMEMBERED)
@@ -106,7 +107,7 @@ class Explainer:
         scene = Scene()
         if on_gpu and error is not None and frameworks.started():
             with self.run.voice.contain_faults("find what holds the card"):
-                scene = scene_of(frameworks, workspace, error)
+                scene = scene_of(frameworks, workspace, error)._replace(step_bytes=self.dry_run_for(error))
         return situations.of_this_process(
             snapshot,
             snapshot.kernels[0],

@@ -16,9 +16,8 @@ from nbgpu.frameworks.registry import DRY_RUNS, DryRun
 from nbgpu.model.estimate import Estimate, Option
 from nbgpu.runtime.fit import search
 from nbgpu.runtime.fit.runner import Runner
-from nbgpu.runtime.fit.stand import Cards, Space
+from nbgpu.runtime.fit.stand import Cards, Space, Surroundings
 from nbgpu.runtime.fit.work import Work
-from nbgpu.runtime.process import Runtime
 from nbgpu.units import BadInput, format_bytes, quote
 
 _SECONDS_FOR_A_RUN = 120
@@ -40,10 +39,10 @@ class Outcome(NamedTuple):
 
 
 class Estimator:
-    def __init__(self, runtime: Runtime, work: Work, card_bytes: int | None, seconds: float) -> None:
+    def __init__(self, here: Surroundings, work: Work, card_bytes: int | None, seconds: float) -> None:
         kind = _kind_for(work)
         self.framework, self._work = kind.framework, work
-        self.cards = Cards(runtime, kind.framework, card_bytes)
+        self.cards = Cards(here, kind.framework, card_bytes)
         self.engine: Engine = getattr(importlib.import_module(kind.module), kind.engine)(self.cards.stand)
         self.runner = Runner(self.engine, work, seconds)
         self.has_resized_a_loader = False
@@ -82,7 +81,9 @@ class Estimator:
             if differs is None and other.problem is None and other.trace.peak_bytes != run.trace.peak_bytes:
                 differs = min(len(run.trace.taken), len(other.trace.taken))
             if differs is not None:
-                return [it for it in run.whole_numbers if it.blocks_taken <= differs or it is run.whole_numbers[0]][-1].where
+                return [it for it in run.whole_numbers if it.blocks_taken <= differs or it is run.whole_numbers[0]][
+                    -1
+                ].where
         doubts = {it.site: it for it in run.branches if it.is_users and it.site not in variation.flipped}
         sites = list(doubts)
         for some in filter(None, [*([it] for it in sites[:_MOST_BRANCHES]), sites[_MOST_BRANCHES:]]):
@@ -120,9 +121,9 @@ class Estimator:
         return search.largest(attempt, start, int(room_bytes * (1 - 3 * spare_share)))
 
 
-def estimate(runtime: Runtime, work: Work, card_bytes: int | None = None, varies: bool = False) -> Estimate:
+def estimate(here: Surroundings, work: Work, card_bytes: int | None = None, varies: bool = False) -> Estimate:
     try:
-        estimator = Estimator(runtime, work, card_bytes, _SECONDS_FOR_A_RUN)
+        estimator = Estimator(here, work, card_bytes, _SECONDS_FOR_A_RUN)
     except NoDryRun as refusal:
         return Estimate(problem=str(refusal))
     run = estimator.as_written()

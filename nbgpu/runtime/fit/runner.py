@@ -24,7 +24,7 @@ _MOST_RETRIES = 4
 
 class Runner:
     def __init__(self, engine: Engine, work: Work, seconds: float) -> None:
-        self._engine, self._work, self._seconds = engine, work, seconds
+        self._engine, self._work, self.seconds = engine, work, seconds
         self._is_working = self._was_interrupted = False
 
     def run(self, variation: Variation) -> Run:
@@ -38,7 +38,7 @@ class Runner:
 
     def run_once(self, variation: Variation) -> Run:
         engine, work = self._engine, self._work
-        run = Run(variation, work.globals, self._seconds)
+        run = Run(variation, work.globals, self.seconds)
         with self._holding_interrupts(), Replacements() as replacements:
             files = Files(run)
             files.protect(replacements)

@@ -40,6 +40,11 @@ def largest(attempt: Callable[[int], Tried], start: int, room_bytes: int) -> Lar
 def _next(tried: dict[int, Tried], low: int, high: int | None, room_bytes: int, may_guess: bool) -> int:
     points = [(value, it.nbytes) for value, it in tried.items() if it.nbytes]
     guess = None
+    # The allocator's gaps put the true limit a little to either side of the room.
+    if low and (tried[low].nbytes or 0) >= room_bytes:
+        room_bytes = int((tried[low].nbytes or 0) * (1 + _CLOSE_ENOUGH))
+    elif high and (tried[high].nbytes or room_bytes + 1) <= room_bytes:
+        room_bytes = int((tried[high].nbytes or 0) * (1 - _CLOSE_ENOUGH))
     if points:
         (near, at_near), *others = sorted(points, key=lambda point: abs(point[1] - room_bytes))
         far, at_far = others[0] if others else (0, 0)
@@ -48,6 +53,6 @@ def _next(tried: dict[int, Tried], low: int, high: int | None, room_bytes: int, 
     least_step = max(1, int(_CLOSE_ENOUGH * (low or high or 1)))
     if high is None:
         return max(low + least_step, int(min(guess or 4 * low, _LARGEST_LEAP * low)))
-    if guess is None or not may_guess:
+    if guess is None or not may_guess or not low - least_step <= guess <= high + least_step:
         return (low + high) // 2
     return max(low + least_step, min(high - least_step, int(guess))) if high - low > least_step + 1 else low + 1

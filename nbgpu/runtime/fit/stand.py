@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from nbgpu.frameworks import cuda
 from nbgpu.frameworks.dry.engine import Stand
-from nbgpu.model import Device, Pool
+from nbgpu.frameworks.running import Frameworks
+from nbgpu.model import Device, Pool, Settings, Snapshot
 from nbgpu.probes.visibility import visible_devices
 from nbgpu.runtime.memory import release
 from nbgpu.runtime.memory.walk import Walk
-from nbgpu.runtime.process import Runtime
+from nbgpu.runtime.workspace import Workspace
 from nbgpu.settings import limit_bytes
 from nbgpu.units import GIB, MIB, BadInput, format_bytes, parse_size, quote
 
@@ -22,6 +23,13 @@ _IMAGINED_BYTES = 16 * GIB
 _CONTEXT_BYTES, _CONTEXT_SHARE, _RESERVE_SHARE = 128 * MIB, 0.01, 0.02
 #: What these leave of a card, unless they are given a limit.
 _JAX_SHARE, _TENSORFLOW_SHARE = 0.75, 0.9
+
+
+class Surroundings(NamedTuple):
+    workspace: Workspace
+    frameworks: Frameworks
+    settings: Settings
+    snapshot: Callable[[], Snapshot]
 
 
 class Space(NamedTuple):
@@ -37,21 +45,22 @@ def parse_card(text: str) -> int:
 
 
 class Cards:
-    def __init__(self, runtime: Runtime, framework: str, other_bytes: int | None) -> None:
+    def __init__(self, here: Surroundings, framework: str, other_bytes: int | None) -> None:
         self._framework, self._other_bytes = framework, other_bytes
-        self._limit = runtime.configuration.settings.limit
-        snapshot, order = runtime.snapshot(), cuda.order()
+        self._limit = here.settings.limit
+        snapshot, order = here.snapshot(), cuda.order()
         self._devices = snapshot.devices_with(order) if order else visible_devices(snapshot.devices, os.environ)
         own = {pool.device_uuid: pool for pool in snapshot.kernels[0].pools if pool.framework == framework}
         pools = [own.get(device.uuid) for device in self._devices] or [next(iter(own.values()), None)]
         size = other_bytes or _IMAGINED_BYTES
         imagined = Device(0, None, "an imagined card", size, 0, int(size * (1 - _RESERVE_SHARE)))
-        workspace = runtime.workspace
-        pinned = Walk(runtime.frameworks).blocks("", [*workspace.tracebacks(), *release.pinning(workspace)])
+        workspace = here.workspace
+        pinned = Walk(here.frameworks).blocks("", [*workspace.tracebacks(), *release.pinning(workspace)])
         self.stand = Stand(
             self._devices if self._devices and not other_bytes else [imagined],
             pools,
             frozenset(block.address for block in pinned if block.address),
+            here.frameworks.fixed().get(framework, here.settings).growth,
         )
 
     def space_on(self, number: int) -> Space:

@@ -9,10 +9,10 @@ import linecache
 import types
 from typing import Any, Callable, Iterator, Mapping
 
-from nbgpu.diagnosis.code.cells import NoRewrite, parsed
+from nbgpu.diagnosis.code.parsing import NoRewrite, parsed
 from nbgpu.frameworks.dry.rewriting import with_short_loops
 from nbgpu.frameworks.dry.run import Run, Settled, is_installed
-from nbgpu.runtime.failures.batch_variable import BATCH_NAME, read_by_functions
+from nbgpu.runtime.failures.batch_variable import BATCH_NAME, globals_read_by, read_by_functions
 from nbgpu.runtime.guard.variable import VariablePath, parse_variable, variable_at
 from nbgpu.runtime.workspace import Workspace
 from nbgpu.units import BadInput, quote
@@ -33,7 +33,7 @@ class Work:
 
     @property
     def knob_is_a_batch(self) -> bool:
-        return self.knob is not None and "batch" in self.knob.lower() or bool(BATCH_NAME.fullmatch(self.knob or ""))
+        return (self.knob is not None and "batch" in self.knob.lower()) or bool(BATCH_NAME.fullmatch(self.knob or ""))
 
     def libraries(self) -> set[str]:
         """Those that it names, or whose objects it reads."""
@@ -57,7 +57,8 @@ class CellWork(Work):
         self._typed = ["", *source.replace("\r\n", "\n").split("\n")]  # the magic's own line comes first
         self._python = _as_python(self._typed)
         tree = ast.parse(self._python)
-        paths = list(filter(None, map(variable_at, ast.walk(tree))))
+        names = set(globals_read_by(compile(tree, _FILE, "exec", dont_inherit=True)))
+        paths = [path for path in map(variable_at, ast.walk(tree)) if path is not None and path.name in names]
         self._read = [*paths, *self._read_through([path.name for path in paths])]
         self._imports = [node for node in tree.body if isinstance(node, (ast.Import, ast.ImportFrom))]
         self._variable = self._knob_variable(tree, varied)
@@ -86,7 +87,9 @@ class CellWork(Work):
         for node in _literal_keywords(tree):
             if node.arg == self._keyword:
                 run.written_value = run.written_value or ast.literal_eval(node.value)
-                node.value = ast.copy_location(ast.Constant(run.variation.value or ast.literal_eval(node.value)), node.value)
+                node.value = ast.copy_location(
+                    ast.Constant(run.variation.value or ast.literal_eval(node.value)), node.value
+                )
         self._turn_knob(run)
         for statement in tree.body:
             self._execute(run, statement)
@@ -140,12 +143,22 @@ class CallWork(Work):
             self.globals = self._inner.__globals__
         self.roots = [function, self._args, kwargs, *list(workspace.namespace.values())]
         self._parameters = list(code.co_varnames[inspect.ismethod(self._inner) : code.co_argcount]) if code else []
-        self.knob = next((name for name, it in self._given().items() if BATCH_NAME.fullmatch(name) and type(it) is int), None)
+        self.knob = next(
+            (name for name, it in self._given().items() if BATCH_NAME.fullmatch(name) and type(it) is int), None
+        )
 
     def libraries(self) -> set[str]:
         read = list(read_by_functions([""], {**self.globals, "": self._inner}, self.globals))
-        cells = [cell.cell_contents for cell in getattr(self._inner, "__closure__", None) or () if "empty" not in repr(cell)]
-        values = [self._function, self._inner, *cells, *self._given().values(), *(self.globals.get(it.name) for it in read)]
+        cells = [
+            cell.cell_contents for cell in getattr(self._inner, "__closure__", None) or () if "empty" not in repr(cell)
+        ]
+        values = [
+            self._function,
+            self._inner,
+            *cells,
+            *self._given().values(),
+            *(self.globals.get(it.name) for it in read),
+        ]
         return {library for value in values for library in _libraries_of(value)}
 
     def variables(self) -> Mapping[str, Any]:
@@ -154,9 +167,11 @@ class CallWork(Work):
     def perform(self, run: Run) -> None:
         if self.knob is not None:
             run.written_value = self._given()[self.knob]
-            is_named = self.knob in self._kwargs
-            holder, key = (self._kwargs, self.knob) if is_named else (self._args, self._parameters.index(self.knob))
-            holder[key] = run.variation.value or run.written_value
+            value = run.variation.value or run.written_value
+            if self.knob in self._kwargs:
+                self._kwargs[self.knob] = value
+            else:
+                self._args[self._parameters.index(self.knob)] = value
         with contextlib.suppress(Settled):
             self._function(*self._args, **self._kwargs)
 

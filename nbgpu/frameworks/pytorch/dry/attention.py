@@ -10,6 +10,8 @@ aten = torch.ops.aten
 _HALVES = (torch.float16, torch.bfloat16)
 _WIDEST_FLASH_HEAD = 256
 _ALIGNMENT = 8
+#: Where the memory-efficient kernel is first known to take fewer heads of keys than of queries.
+_EFFICIENT_SHARES_HEADS = torch.__version__ >= (2, 14)
 
 
 def as_on_a_card(
@@ -27,7 +29,9 @@ def as_on_a_card(
     mask = attn_mask
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.where(mask, query.new_zeros(()), query.new_full((), -torch.inf))
-    is_dense = all(it.dim() == 4 and it.stride(-1) == 1 and it.shape[0] == query.shape[0] and it.numel() for it in three)
+    is_dense = all(
+        it.dim() == 4 and it.stride(-1) == 1 and it.shape[0] == query.shape[0] and it.numel() for it in three
+    )
     has_equal_heads = is_dense and query.shape[1] == key.shape[1] == value.shape[1]
     width = query.shape[-1]
     if (
@@ -44,7 +48,7 @@ def as_on_a_card(
     step = _ALIGNMENT if query.dtype in _HALVES else _ALIGNMENT // 2
     if (
         switches.mem_efficient_sdp_enabled()
-        and has_equal_heads
+        and (has_equal_heads or (is_dense and enable_gqa and _EFFICIENT_SHARES_HEADS))
         and query.dtype in (torch.float32, *_HALVES[: 1 + is_ampere])
         and width % step == value.shape[-1] % step == 0
     ):

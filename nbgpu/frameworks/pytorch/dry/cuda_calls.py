@@ -16,10 +16,14 @@ from nbgpu.model import Device
 
 #: Ampere, the first with flash attention and bfloat16.
 _IMAGINED_CAPABILITY = "8.0"
-_IGNORED = """init synchronize manual_seed manual_seed_all seed seed_all set_rng_state set_rng_state_all set_stream
+_IGNORED = str.split("""
+    init synchronize manual_seed manual_seed_all seed seed_all set_rng_state set_rng_state_all set_stream
     reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached reset_accumulated_memory_stats
-    set_per_process_memory_fraction ipc_collect""".split()
-_COUNTERS = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved".split()
+    set_per_process_memory_fraction ipc_collect
+""")
+_COUNTERS = str.split("""
+    memory_allocated max_memory_allocated memory_reserved max_memory_reserved
+""")
 
 
 class _Idle(contextlib.nullcontext):  # type: ignore[type-arg]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import sys
 import warnings
@@ -11,11 +11,13 @@ from typing import Any, Callable
 import torch
 import torch.utils.checkpoint
 
+from nbgpu.frameworks.dry.best_fit import peak_in
 from nbgpu.frameworks.dry.engine import Change, Engine, Setting, Stand
 from nbgpu.frameworks.dry.patching import Replacements
 from nbgpu.frameworks.dry.run import Run
 from nbgpu.frameworks.dry.trace import Peak, plain_peak
-from nbgpu.frameworks.pytorch.dry import allocator, options
+from nbgpu.frameworks.pytorch.dry import options
+from nbgpu.frameworks.pytorch.dry.allocator import CachingAllocator
 from nbgpu.frameworks.pytorch.dry.calls import Calls
 from nbgpu.frameworks.pytorch.dry.composites import Composites
 from nbgpu.frameworks.pytorch.dry.cuda_calls import answer_for_a_card, capability_of
@@ -52,7 +54,8 @@ class PyTorchEngine(Engine):
         calls, workspace = Calls(run, twins), workspace_bytes(self._capability)
         calls.current_card = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
         blocks = (block for segment in self._segments for block in segment["blocks"] if block["state"] != "inactive")
-        scratch = Scratch(run, workspace, sum(block.get("requested_size") == workspace for block in blocks))
+        held = sum(block.get("requested_size") == workspace for block in blocks)
+        scratch = Scratch(run, workspace, held, is_here=self.stand.devices[0].uuid is not None)
         operators = Operators(run, twins, scratch, self._shapes)
         ending.callback(operators.put_back)
         _keep_switches(ending)
@@ -81,11 +84,8 @@ class PyTorchEngine(Engine):
         segments = [segment for segment in self._segments if segment["device"] == card]
         pool = self.stand.pools[card] if card < len(self.stand.pools) else None
         if "expandable_segments:True" in self._settings or (pool and pool.held_bytes and not segments):
-            return plain_peak(run.trace, pool and pool.in_use_bytes or 0, pool and pool.held_bytes or 0, "PyTorch")
-        peak: Any = allocator.replay(run.trace, segments, None)
-        if room_bytes is not None and peak.nbytes > room_bytes:
-            peak = allocator.replay(run.trace, segments, room_bytes) or peak
-        return peak  # type: ignore[no-any-return]
+            return plain_peak(run.trace, (pool and pool.in_use_bytes) or 0, (pool and pool.held_bytes) or 0, "PyTorch")
+        return peak_in(functools.partial(CachingAllocator, segments), run.trace, room_bytes)
 
     def options(self, run: Run) -> dict[str, Change]:
         return options.that_apply(run, self._half)
@@ -103,7 +103,8 @@ def _keep_switches(ending: Replacements) -> None:
     ending.callback(torch.set_default_dtype, torch.get_default_dtype())
     ending.enter_context(warnings.catch_warnings())
     warnings.simplefilter("ignore")
-    with contextlib.suppress(RuntimeError):  # inside a compiled function
+    ending.wrap(torch, "compile", lambda _, model=None, **options: (lambda it: it) if model is None else model)
+    if "torch._dynamo" in sys.modules:
         ending.enter_context(torch.compiler.set_stance("force_eager"))
 
 
@@ -123,5 +124,9 @@ def _keep_checkpoints(setting: Setting) -> None:
     for module, names in _SAVING.items():
         for name in names if module in sys.modules else ():
             replacements.recode(getattr(sys.modules[module], name), skipped.__code__)
-    for owner, name in ((torch.jit, "save"), (torch.jit.ScriptModule, "save"), (sys.modules.get("torch.onnx"), "export")):
+    for owner, name in (
+        (torch.jit, "save"),
+        (torch.jit.ScriptModule, "save"),
+        (sys.modules.get("torch.onnx"), "export"),
+    ):
         replacements.wrap(owner, name, setting.files.skip)

@@ -19,6 +19,7 @@ aten, Tensor = torch.ops.aten, torch.Tensor
 _MOST_SAVED_BYTES = 4 * MIB
 #: Numbers are taken to be finite, and arguments to be valid.
 _ASSUMED = {aten.isnan.default: False, aten.isinf.default: False, aten._is_all_true.default: True}
+_ORS, _ANDS = (aten.bitwise_or.Tensor, aten.logical_or.default), (aten.bitwise_and.Tensor, aten.logical_and.default)
 
 
 class _Kind(NamedTuple):
@@ -177,7 +178,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             kwargs = {**kwargs, **{name: it for name, it in _ON_CPU.items() if kwargs.get(name) is not None}}
             results = _tensors_in((_on_values(op, args, kwargs),))
         else:
-            results = [torch.tensor(_ASSUMED[op])] if op in _ASSUMED else []
+            results = _whatever_the_values(op, given)
         for twin, values in zip(made, results if len(results) == len(made) else ()):
             memory: Any = memory_of(twin)
             memory.values = torch.UntypedStorage(twin.untyped_storage().nbytes())
@@ -234,6 +235,16 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
 
 
 _ON_META, _ON_CPU = {"device": META, "pin_memory": False, "generator": None}, {"device": CPU, "pin_memory": False}
+
+
+def _whatever_the_values(op: Any, given: list[Any]) -> list[Any]:
+    """The result, where it does not depend on the operand that is unknown. Generation ends by such logic."""
+    if op in _ASSUMED:
+        return [torch.tensor(_ASSUMED[op])]
+    known = [values for values in map(values_of, given) if values is not None] if op in (*_ORS, *_ANDS) else []
+    if op in _ORS:
+        return [torch.tensor(True)] * any(it.dtype is torch.bool and it.all() for it in known)
+    return [torch.tensor(False)] * any(not it.any() for it in known)
 
 
 def _are_known(given: list[Any]) -> bool:

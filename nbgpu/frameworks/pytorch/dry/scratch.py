@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from typing import Any, Callable, Iterable
 
 import torch
 
+from nbgpu.frameworks import cuda
 from nbgpu.frameworks.dry.run import Run
 from nbgpu.model import Category
-from nbgpu.units import KIB, MIB
+from nbgpu.units import KIB
 
 aten = torch.ops.aten
+#: An RTX 3090's.
+_IMAGINED_THREADS = 82 * 1536
 _MATRIX_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.mv, aten.addmv, aten.dot)
 #: The first so many arguments of these are copied unless they are contiguous.
 _NEED_CONTIGUOUS = {
@@ -37,30 +41,44 @@ def workspace_bytes(capability: tuple[int, int]) -> int:
 
 
 class Scratch:
-    def __init__(self, run: Run, workspace_bytes: int, workspaces_held: int) -> None:
-        self._run, self._workspace_bytes = run, workspace_bytes
+    def __init__(self, run: Run, workspace_bytes: int, workspaces_held: int, is_here: bool) -> None:
+        self._run, self._workspace_bytes, self._is_here = run, workspace_bytes, is_here
         #: Each is whether it is of the backward pass, which has a thread of its own.
         self._with_workspace = set([False, True][:workspaces_held])
-        self._with_lt_workspace = set(self._with_workspace)
         self.is_in_backward = False
 
     def use(self, op: Any, args: Any, result: Any) -> None:
+        trace = self._run.trace
+        if op is aten.sum.dim_IntList:
+            trace.use_briefly(
+                [_of_a_sum_down_columns(args[0], args[1], self._resident_threads())], Category.ACTIVATIONS
+            )
         sizes_of = _SIZES.get(op.overloadpacket)
         if sizes_of is None:
             return
-        trace = self._run.trace
-        if op.overloadpacket in _MATRIX_PRODUCTS:
-            self._keep(self._with_workspace, self._workspace_bytes)
-        if op is aten.addmm.default:
-            self._keep(self._with_lt_workspace, MIB)
+        if op.overloadpacket in _MATRIX_PRODUCTS and self.is_in_backward not in self._with_workspace:
+            self._with_workspace.add(self.is_in_backward)
+            trace.take(self._workspace_bytes, Category.UNNAMED)
         if op is aten.convolution.default and torch.backends.cudnn.enabled:
             self._run.note("cuDNN's workspaces are not counted. It makes do with smaller ones when the card is short.")
         trace.use_briefly(sizes_of(args), Category.ACTIVATIONS)
 
-    def _keep(self, threads: set[bool], nbytes: int) -> None:
-        if self.is_in_backward not in threads:
-            threads.add(self.is_in_backward)
-            self._run.trace.take(nbytes, Category.UNNAMED)
+    def _resident_threads(self) -> int:
+        return (self._is_here and cuda.resident_threads(self._run.trace.card or 0)) or _IMAGINED_THREADS
+
+
+def _of_a_sum_down_columns(tensor: Any, dimensions: Any, resident_threads: int) -> int:
+    """A bias's gradient is one. Blocks of 32 by 4 threads, each with 4 columns, stage their sums (Reduce.cuh)."""
+    summed = {it % max(1, tensor.dim()) for it in dimensions or ()}
+    if not summed or not tensor.numel() or any(tensor.stride(it) == 1 and tensor.shape[it] > 1 for it in summed):
+        return 0
+    rows = math.prod(tensor.shape[it] for it in summed)
+    columns, each, blocks = tensor.numel() // rows, math.ceil(rows / 4), resident_threads // 128
+    across = math.ceil(columns / 128)
+    if each < 256 or across > blocks or columns < 128:
+        return 0
+    down = max(min(math.ceil(blocks / across), math.ceil(each / 16)), math.ceil(each / 256))
+    return int(4 * columns * down * 128) if down > 1 else 0
 
 
 def _copies(count: int, is_fine: Callable[[Any], bool]) -> Callable[[Any], Iterable[int]]:
