@@ -10,6 +10,7 @@ export const CommandIDs = {
   free: 'nbgpu:free',
   who: 'nbgpu:who',
   configure: 'nbgpu:configure',
+  dismissOutcome: 'nbgpu:dismiss-outcome',
   dismissDeath: 'nbgpu:dismiss-death',
   toggleBadges: 'nbgpu:toggle-badges'
 } as const;

@@ -69,7 +69,10 @@ function findingButtons(context: Context, actions: Actions, hooks: Hooks): Recor
       label: trans.__('Restart, keep variables'),
       caption: trans.__('Save variables to disk, restart, and bring them back. The kernel must be idle.'),
       can: kernel => canAsk(kernel) && !kernel.remote,
-      run: kernel => actions.restartAndKeep(kernel)
+      run: kernel => {
+        hooks.openPanel();
+        return actions.restartAndKeep(kernel);
+      }
     },
     restart_run_to_cell: {
       label: trans.__('Restart and run up to this cell'),
@@ -114,6 +117,10 @@ function panelCommands({ model, documents }: Context, actions: Actions): Map<Com
       label: trans.__('Go to the cell'),
       run: async (kernel, { cellId }) =>
         (cellId && (await documents.showCell(kernel.id, cellId))) || say(trans.__('That cell is no longer there.'))
+    })
+    .set(CommandIDs.dismissOutcome, {
+      label: trans.__('Dismiss'),
+      run: kernel => Promise.resolve(model.setWork(kernel.id, {}))
     })
     .set(CommandIDs.dismissDeath, {
       label: trans.__('Dismiss'),

@@ -15,10 +15,17 @@ const OLD_SAMPLE_SECONDS = 10;
 
 export type Connection = 'loading' | 'live' | 'unreachable' | 'missing' | 'refused' | 'incompatible';
 
+export interface Outcome {
+  text: string;
+  failed: boolean;
+  /** It outlasts the cells that run next. */
+  lasting?: boolean;
+}
+
 /** What this page is doing to a kernel, or last did. */
 export interface Work {
   progress?: string;
-  outcome?: { text: string; failed: boolean };
+  outcome?: Outcome;
   finding?: Finding;
   holdings?: Holdings;
 }
@@ -92,7 +99,7 @@ export class Model {
 
   /** A report or a list of variables is out of date once another cell runs. */
   forgetOutcome(id: string | null): void {
-    if (id && !this.work(id).progress && this.works.delete(id)) {
+    if (id && !this.work(id).progress && !this.work(id).outcome?.lasting && this.works.delete(id)) {
       this.changed.emit();
     }
   }

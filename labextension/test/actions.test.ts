@@ -1,6 +1,7 @@
 import { JupyterFrontEnd } from '@jupyterlab/application';
 import { INotebookTracker } from '@jupyterlab/notebook';
 import { CommandRegistry } from '@lumino/commands';
+import { Signal } from '@lumino/signaling';
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
@@ -35,7 +36,7 @@ async function openPage(replies: Record<string, Reply> = {}, row: Partial<Kernel
     };
     return future;
   };
-  const kernel = { id: 'k1', model: {}, requestExecute, serverSettings: { fetch } };
+  const kernel = { id: 'k1', model: {}, requestExecute, anyMessage: new Signal({}), serverSettings: { fetch } };
   const restartKernel = () => kernel.serverSettings.fetch('/api/kernels/k1/restart');
   const sessionContext = { session: { kernel }, kernelDisplayStatus: 'idle', restartKernel };
   const tracker = { currentWidget: { sessionContext, content: { widgets: [] } }, widgetAdded: { connect: () => true } };
@@ -94,11 +95,27 @@ test('a detached job is ended only by the button that says so', async () => {
   assert.deepEqual(page.server.restarts, [{ end_detached: false }, { end_detached: true }]);
 });
 
-test('variables are saved, and brought back in the new kernel', async () => {
-  const page = await openPage({ '%gpu_keep': { prints: 'Kept.' }, '%gpu_restore': { prints: 'Restored.' } });
+test("variables are saved and brought back, and the report has only nbgpu's own words", async () => {
+  const page = await openPage({
+    '%gpu_keep': { prints: 'nbgpu: Kept.' },
+    '%gpu_restore --gpu': { prints: 'I0000 Created device\n\rnbgpu: Restoring 1 MiB\nnbgpu: Restored.' }
+  });
   await page.commands.execute(CommandIDs.restartKeep);
-  assert.deepEqual(page.sent, ['%gpu_keep', '%load_ext nbgpu', '%gpu_restore']);
-  assert.equal(page.outcome()?.text, 'Restarted: freed 2.0 GiB.\nKept.\nRestored.');
+  assert.deepEqual(page.sent, ['%gpu_keep', '%load_ext nbgpu', '%gpu_restore --gpu']);
+  assert.deepEqual(page.outcome(), {
+    text: 'Restarted: freed 2.0 GiB.\nKept.\nRestored.',
+    failed: false,
+    lasting: true
+  });
+});
+
+test('a kernel whose nbgpu has no --gpu still gets its variables back', async () => {
+  const page = await openPage({
+    '%gpu_restore --gpu': refusal('Unrecognized arguments: --gpu'),
+    '%gpu_restore': { prints: 'nbgpu: Restored.' }
+  });
+  await page.commands.execute(CommandIDs.restartKeep);
+  assert.equal(page.outcome()?.text, 'Restarted: freed 2.0 GiB.\nRestored.');
 });
 
 test('the code of a refusal offers to keep a part, whatever its words', async () => {

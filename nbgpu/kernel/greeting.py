@@ -27,23 +27,28 @@ def greet(
 ) -> None:
     gpus = read_gpus()
     accounts.update(gpus.devices, frameworks.counted_pools(), was_idle=False)
+    reminder = None
     if front_end.in_visible_cell(shell):
         run.voice.say(f"{configuration.describe()}; {_cards(gpus)}.")
-    for line in (restart_report, _last_death(run), devices.hint(gpus, os.environ), Shelf(shell, run).reminder()):
+        reminder = Shelf(shell, run).reminder()
+    for line in (restart_report, _last_death(run), devices.hint(gpus, os.environ), reminder):
         if line:
             run.voice.say(line.rstrip(".") + ".")
 
 
 def meet_notebook(shell: Any, run: OwnRun, configuration: Configuration) -> None:
-    """VS Code names the notebook only after start-up, which is too late for an nbgpu that was loaded during it."""
-    lasting_id = front_end.lasting_id(shell)
+    """At the first cell of an nbgpu that was loaded unseen.
+
+    VS Code names the notebook only after start-up, and the panel may have restored the kept variables since.
+    """
+    lasting_id, report = front_end.lasting_id(shell), None
     if lasting_id != run.lasting_id:
         run.lasting_id = lasting_id
         run.journal.update_info(notebook=front_end.notebook_path(shell))
         report = restart_report(run)
         configuration.resume()
-        for line in filter(None, (report, Shelf(shell, run).reminder())):
-            run.voice.say(line.rstrip(".") + ".")
+    for line in filter(None, (report, Shelf(shell, run).reminder())):
+        run.voice.say(line.rstrip(".") + ".")
 
 
 def restart_report(run: OwnRun) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import threading
 from typing import Any
 
@@ -14,7 +15,7 @@ from nbgpu.journal import HANDOVER, Handover
 from nbgpu.kernel.front_end import FrontEnd, front_end, is_served
 from nbgpu.model import Snapshot
 from nbgpu.runtime.own_run import OwnRun
-from nbgpu.units import format_bytes
+from nbgpu.units import BadInput, format_bytes
 
 #: A thread that never ends would keep Python from exiting, and the card from being freed.
 GRACE_SECONDS = 5.0
@@ -35,6 +36,19 @@ def restart(shell: Any, run: OwnRun, snapshot: Snapshot, settings: Handover, has
         _exit(shell, run)
     else:
         shell.events.register("post_run_cell", lambda result: _exit(shell, run))
+
+
+def stop_the_cell(shell: Any) -> None:
+    """What the rest of the cell made would not be among the variables that were kept."""
+    result = shell.displayhook.exec_result
+    if result is not None and not _ends_with_restart(result.info.raw_cell):
+        raise BadInput("The kernel is restarting, so the rest of this cell was not run; run it after %gpu_restore.")
+
+
+def _ends_with_restart(cell: str) -> bool:
+    *earlier, last = [line for line in cell.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    may_repeat = last[0].isspace() and any(re.match(r"\s*(async +)?(for|while)\b", line) for line in earlier)
+    return "gpu_restart" in last and not may_repeat and not any("gpu_restart" in line for line in earlier)
 
 
 def _write_handover(run: OwnRun, snapshot: Snapshot, settings: Handover) -> int | None:

@@ -155,7 +155,8 @@ def test_nothing_is_restarted_unasked_when_an_array_cannot_be_kept(lab):
     pid = lab.kernel(kernel_id)["pid"]
 
     button(lab.current, "Restart, keep variables").click()
-    expect(lab.dialog).to_contain_text("locks")
+    expect(lab.dialog).to_contain_text("locks (a lock)")
+    expect(lab.dialog).not_to_contain_text("--force")
     button(lab.dialog, "Cancel").click()
     expect(button(lab.current, "Restart, keep variables")).to_be_enabled()
     assert psutil.pid_exists(pid)
@@ -164,6 +165,60 @@ def test_nothing_is_restarted_unasked_when_an_array_cannot_be_kept(lab):
     button(lab.dialog, "Keep what can be kept, and restart").click()
     expect(lab.current.get_by_role("status")).to_contain_text("Restarted")
     expect(lab.output(1)).to_contain_text("(7, False)")
+    expect(lab.cell(1)).not_to_contain_text("%gpu_restore")
+    expect(lab.current.get_by_role("status")).to_contain_text("Left behind when saving: locks")
+    assert lab.accessibility_faults() == []
+    button(lab.current, "Dismiss").click()
+    expect(lab.current.get_by_role("status")).to_have_text("")
+
+
+#: Holds up a save until the test makes a file.
+GATE = """
+import os, time
+class Slow:
+    def __reduce__(self):
+        open("at saving", "w").close()
+        while not os.path.exists("open saving"): time.sleep(0.05)
+        return list, ()
+slow, total = Slow(), 1
+"""
+
+
+def test_a_cell_run_while_saving_or_restarting_is_not_lost(lab):
+    kernel_id = lab.open("impatient.ipynb", f"%load_ext nbgpu{GATE}", "total += 10", "total += 100; total")
+    lab.run(0)
+    status, held = lab.current.get_by_role("status"), []
+
+    button(lab.current, "Restart, keep variables").click()
+    wait_for((lab.machine.work / "at saving").exists, "the save to begin")
+    lab.start(1)
+    expect(lab.cell(1).locator(".jp-InputPrompt")).to_contain_text("*")
+    (lab.machine.work / "open saving").touch()
+    expect(status).to_contain_text("Not restarted. A cell was run while saving")
+    wait_for(lambda: lab.execution_counts()[1] and lab.kernel(kernel_id)["cell"] is None, "the cell to end")
+    lab.wait_until_idle()
+
+    address = "**/nbgpu/api/**/restart*"
+    lab.page.route(address, lambda route: held.append(route) if route.request.method == "POST" else route.continue_())
+    button(lab.current, "Restart, keep variables").click()
+    expect(status).to_have_text("Restarting…")
+    lab.start(2)
+    expect(lab.cell(2).locator(".jp-InputPrompt")).to_contain_text("*")
+    wait_for(lambda: lab.page.title() and held, "the request to restart")
+    held[0].continue_()
+    lab.page.unroute(address)
+    expect(lab.cell(2).locator(".jp-OutputArea")).to_contain_text("111")
+    expect(status).to_contain_text(re.compile(r"Restarted.*Restored \d", re.DOTALL))
+
+
+@pytest.mark.slow
+def test_keeping_variables_puts_a_model_back_on_the_card(lab):
+    make = "%load_ext nbgpu\nimport torch\nmodel = torch.nn.Linear(2, 2).cuda()"
+    lab.open("model.ipynb", make, "model(torch.ones(2).cuda()).device", environment="torch")
+    lab.run(0)
+    button(lab.current, "Restart, keep variables").click()
+    expect(lab.current.get_by_role("status")).to_contain_text("Back on the GPU: model.")
+    expect(lab.output(1)).to_contain_text("cuda")
 
 
 @pytest.mark.parametrize(("name", "module"), [("no nbgpu", "None"), ("only a namesake", "type(sys)('nbgpu')")])

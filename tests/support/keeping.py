@@ -2,6 +2,9 @@
 
 import os
 
+from support.machine import python_of
+
+IMPORTS = "import threading, numpy as np\nfrom tripwire import Tripwire\n"
 #: Stops the kernel at a chosen point of saving or restoring: wherever pickle meets it, once `armed` exists.
 TRIPWIRE_MODULE = """
 import os, signal
@@ -24,6 +27,8 @@ class Tripwire:
 def rebuild(action):
     if os.path.exists("armed") and action == "die loading":
         os.kill(os.getpid(), signal.SIGKILL)
+    if os.path.exists("armed") and action == "interrupt loading":
+        raise KeyboardInterrupt
     if os.path.exists("armed") and action == "fail loading":
         raise ValueError("not today")
     return Tripwire(action)
@@ -41,6 +46,27 @@ def restart(kernel):
         kernel.manager.provisioner.process.wait()
     kernel.restart()
     return kernel.ok("%load_ext nbgpu").stdout
+
+
+def added_kernel(machine, environment):
+    """Made by `nbgpu kernel add`, which lends cloudpickle where it can run."""
+    assert machine.nbgpu("kernel", "add", python_of(environment), "--name", "added").returncode == 0
+    variables = {name: value for name, value in machine.variables_for(environment).items() if name != "PYTHONPATH"}
+    return notebook(machine, spec="added", env=variables)
+
+
+def defined(kernel, *names):
+    return kernel.eval(f"[name for name in {names!r} if name in globals()]")
+
+
+def refused(kernel, code):
+    result = kernel.run(code)
+    assert (result.status, result.errors) == ("error", []), result.text
+    return result.stderr
+
+
+def untrue(kernel, *facts):
+    return [fact for fact in facts if not kernel.eval(f"bool({fact})")]
 
 
 def shelf(machine):

@@ -7,7 +7,17 @@ import { Model } from '../model';
 import { Holdings, Kernel, Restart } from '../records';
 import { trans } from '../translation';
 import { confirmPartialKeep, confirmRestart, confirmShutDown, Consent } from './confirm';
-import { configMagic, loadNbgpu, Magic, MagicError, Printed, runMagic } from './magics';
+import {
+  Answer,
+  configMagic,
+  loadNbgpu,
+  Magic,
+  MagicError,
+  noticingCells,
+  ownWords,
+  Printed,
+  runMagic
+} from './magics';
 import { describeRestart, restartThrough } from './restart';
 import { Progress, Result, runTask, Task } from './task';
 
@@ -59,11 +69,27 @@ export class Actions {
       if (!consent || !kept) {
         return {};
       }
-      const result = resultOf(await this.restartNow(kernel, consent, progress));
+      let queued: Promise<Answer | null> = Promise.resolve(null);
+      const queueRestore = () => (queued = this.restoreFirst(kernel, progress));
+      const restart = resultOf(await this.restartNow(kernel, consent, progress, queueRestore));
       progress(trans.__('Bringing variables back…'));
-      await this.load(kernel);
-      const restored = await this.magic(kernel, '%gpu_restore', progress);
-      return { ...result, text: joinParts([result.text, kept.text, restored.text], '\n') };
+      const restored = await queued
+        .then(answer => answer ?? this.restoreAgain(kernel, progress))
+        .then(
+          answer => ({ text: ownWords(answer), warning: answer.facts.incomplete }),
+          error => ({
+            text: trans.__('%1 The variables stay on disk for %2.', messageOf(error), '%gpu_restore'),
+            warning: true
+          })
+        );
+      const warning = restart.warning || restored.warning;
+      return {
+        text: joinParts([restart.text, ownWords(kept), restored.text], '\n'),
+        warning,
+        headline: restored.warning
+          ? trans.__('Restarted, but not everything is back. The GPU panel says what.')
+          : restart.text
+      };
     });
   }
 
@@ -112,11 +138,16 @@ export class Actions {
     });
   }
 
-  private async restartNow(kernel: Kernel, { endDetached }: Consent, progress: Progress): Promise<Restart> {
+  private async restartNow(
+    kernel: Kernel,
+    { endDetached }: Consent,
+    progress: Progress,
+    onBegun?: () => unknown
+  ): Promise<Restart> {
     progress(trans.__('Restarting…'));
     const restart = () => this.model.api.restart(kernel.id, endDetached);
     const session = this.documents.using(kernel.id)?.sessionContext;
-    const result = await (session ? restartThrough(session, restart) : restart());
+    const result = await (session ? restartThrough(session, restart, onBegun) : restart());
     this.model.noteRestart(kernel.id, result);
     return result;
   }
@@ -128,13 +159,42 @@ export class Actions {
       await this.load(kernel);
     }
     try {
-      return await this.magic(kernel, '%gpu_keep', progress);
+      return await this.save(kernel, '%gpu_keep', progress);
     } catch (error) {
-      if (!(error instanceof MagicError && error.code === 'needs_force')) {
+      if (!(error instanceof MagicError && error.facts.refusal === 'needs_force')) {
         throw new Error(trans.__('Not restarted. %1', messageOf(error)), { cause: error });
       }
-      return (await confirmPartialKeep(error.message)) ? this.magic(kernel, '%gpu_keep --force', progress) : null;
+      const isWanted = await confirmPartialKeep(error.facts.losses ?? error.message);
+      return isWanted ? this.save(kernel, '%gpu_keep --force', progress) : null;
     }
+  }
+
+  private async save(kernel: Kernel, magic: Magic, progress: Progress): Promise<Printed> {
+    const { value, hadCell } = await noticingCells(this.connection(kernel), () => this.magic(kernel, magic, progress));
+    if (hadCell) {
+      throw new Error(trans.__('A cell was run while saving, and a restart would lose its work. Try again after it.'));
+    }
+    return value;
+  }
+
+  /** Both requests go at once, so that a cell run during the restart waits behind them and finds its variables. */
+  private async restoreFirst(kernel: Kernel, progress: Progress): Promise<Answer | null> {
+    try {
+      return (await Promise.all([this.load(kernel), this.magic(kernel, '%gpu_restore --gpu', progress)]))[1];
+    } catch {
+      return null;
+    }
+  }
+
+  /** Another page's failing cell makes the kernel skip requests, and a kernel's own older nbgpu has no `--gpu`. */
+  private async restoreAgain(kernel: Kernel, progress: Progress): Promise<Answer> {
+    await this.load(kernel);
+    return this.magic(kernel, '%gpu_restore --gpu', progress).catch(error => {
+      if (error instanceof MagicError) {
+        return this.magic(kernel, '%gpu_restore', progress);
+      }
+      throw error;
+    });
   }
 
   private async ask(kernel: Kernel, magic: Magic, doing: string, progress: Progress): Promise<Printed> {
@@ -156,7 +216,7 @@ export class Actions {
     }
   }
 
-  private magic(kernel: Kernel, magic: Magic, progress?: Progress): Promise<Printed> {
+  private magic(kernel: Kernel, magic: Magic, progress?: Progress): Promise<Answer> {
     return runMagic(this.connection(kernel), magic, line => line && progress?.(line));
   }
 

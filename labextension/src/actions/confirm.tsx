@@ -64,11 +64,12 @@ export function confirmShutDown(kernel: Kernel): Promise<boolean> {
   return warn(trans.__('Shut down %1?', kernelName(kernel)), <p>{loss}</p>, trans.__('Shut down'));
 }
 
-export function confirmPartialKeep(reason: string): Promise<boolean> {
+export function confirmPartialKeep(losses: string): Promise<boolean> {
   const body = (
     <>
-      <p>{trans.__('The kernel has not been restarted.')}</p>
-      <pre>{reason}</pre>
+      <p>{trans.__('The kernel has not been restarted, because this would be lost:')}</p>
+      <pre>{losses}</pre>
+      <p>{trans.__('Cancel to save it yourself first, or go on without it.')}</p>
     </>
   );
   return warn(trans.__('Not everything can be kept'), body, trans.__('Keep what can be kept, and restart'));

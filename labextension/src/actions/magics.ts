@@ -16,12 +16,23 @@ export interface Printed {
   finding?: Finding;
 }
 
+/** What a reply tells the panel beside its words. */
+export interface Facts {
+  /** Why the kernel refused, if the panel can do something about it. */
+  refusal?: string;
+  losses?: string;
+  incomplete?: boolean;
+}
+
+export interface Answer extends Printed {
+  facts: Facts;
+}
+
 /** The kernel refused; the message is what it printed. */
 export class MagicError extends Error {
-  /** `code` is from the reply's payload, for a refusal that the panel can do something about. */
   constructor(
     message: string,
-    readonly code?: unknown
+    readonly facts: Facts = {}
   ) {
     super(message);
   }
@@ -32,8 +43,23 @@ export async function runMagic(
   kernel: Kernels.IKernelConnection,
   code: Magic,
   onProgress?: (line: string) => void
-): Promise<Printed> {
+): Promise<Answer> {
   return (await execute(kernel, { code }, onProgress)).printed;
+}
+
+/** Runs `work`, and tells whether this page sent the kernel a cell meanwhile. */
+export async function noticingCells<T>(
+  kernel: Kernels.IKernelConnection,
+  work: () => Promise<T>
+): Promise<{ value: T; hadCell: boolean }> {
+  let hadCell = false;
+  const notice = (_: unknown, { msg, direction }: Kernels.IAnyMessageArgs) => {
+    const isRequest = direction === 'send' && msg.header.msg_type === 'execute_request';
+    hadCell ||= isRequest && (msg as KernelMessage.IExecuteRequestMsg).content.store_history !== false;
+  };
+  kernel.anyMessage.connect(notice);
+  const value = await work().finally(() => kernel.anyMessage.disconnect(notice));
+  return { value, hadCell };
 }
 
 export async function loadNbgpu(kernel: Kernels.IKernelConnection): Promise<void> {
@@ -53,7 +79,7 @@ async function execute(
   kernel: Kernels.IKernelConnection,
   request: KernelMessage.IExecuteRequestMsg['content'],
   onProgress?: (line: string) => void
-): Promise<{ printed: Printed; values?: Values }> {
+): Promise<{ printed: Answer; values?: Values }> {
   const printed: Printed = { stdout: '', text: '' };
   const future = kernel.requestExecute({ ...request, store_history: false, allow_stdin: false, stop_on_error: false });
   future.onIOPub = message => {
@@ -75,14 +101,14 @@ async function execute(
   const { content } = await future.done.catch(() => {
     throw new Error(trans.__('The kernel ended before it answered.'));
   });
-  const text = tidy(printed.text.replace(/\r[^\r\n]+\n?/g, ''));
+  const text = tidy(withoutProgress(printed.text));
+  const { payload } = content as { payload?: (Facts & { source?: unknown })[] };
+  const facts: Facts = payload?.find(item => item.source === 'nbgpu') ?? {};
   if (content.status === 'ok') {
-    return { printed: { ...printed, text }, values: content.user_expressions as Values };
+    return { printed: { ...printed, text, facts }, values: content.user_expressions as Values };
   }
   const reason = content.status === 'error' ? content.evalue : trans.__('The kernel did not run the request.');
-  const { payload } = content as { payload?: { source?: unknown; refusal?: unknown }[] };
-  const code = payload?.find(item => item.source === 'nbgpu')?.refusal;
-  throw new MagicError(text.includes(tidy(reason)) ? text : `${text}\n${reason}`.trim(), code);
+  throw new MagicError(text.includes(tidy(reason)) ? text : `${text}\n${reason}`.trim(), facts);
 }
 
 /** Checks only that each value is one harmless word. What the values mean is for the kernel to judge. */
@@ -109,6 +135,16 @@ export function configMagic({ limit, device, growth }: CommandArguments): Magic 
     words.push(growth ? '--growth' : '--no-growth');
   }
   return `%gpu_config ${words.join(' ')}`;
+}
+
+/** Leaves out what libraries log meanwhile, as TensorFlow does by the page. */
+export function ownWords({ stdout }: Printed): string {
+  const lines = withoutProgress(stdout).split('\n');
+  return tidy(lines.filter(line => line.startsWith('nbgpu: ')).join('\n'));
+}
+
+function withoutProgress(text: string): string {
+  return text.replace(/\r[^\r\n]+\n?/g, '');
 }
 
 function tidy(text: string): string {

@@ -9,8 +9,13 @@ import { trans } from '../translation';
  *
  * Only JupyterLab's restart cancels running cells, closes comms, holds back new messages and reconnects, and none of
  * those steps is public by itself. Its request goes through the `fetch` of the server settings, which is.
+ * What `onBegun` sends is the first thing that the new kernel gets.
  */
-export async function restartThrough(session: ISessionContext, restart: () => Promise<Restart>): Promise<Restart> {
+export async function restartThrough(
+  session: ISessionContext,
+  restart: () => Promise<Restart>,
+  onBegun?: () => unknown
+): Promise<Restart> {
   const kernel = session.session?.kernel;
   if (!kernel || kernel.status === 'dead') {
     return restart();
@@ -25,6 +30,7 @@ export async function restartThrough(session: ISessionContext, restart: () => Pr
       return fetch(input, init);
     }
     restore();
+    onBegun?.();
     result = restart();
     // After a refusal JupyterLab must reconnect all the same, to learn the kernel's true state.
     await result.catch(() => undefined);

@@ -11,6 +11,8 @@ export interface Result extends Pick<Work, 'finding' | 'holdings'> {
   text?: string;
   /** It worked only in part. */
   warning?: boolean;
+  /** For a text too long for the notification, which says this instead. The panel shows the text until dismissed. */
+  headline?: string;
 }
 
 export type Progress = (text: string) => void;
@@ -30,10 +32,11 @@ export async function runTask(model: Model, kernel: Kernel, task: Task, quiet = 
     result = { text: messageOf(error) };
     failed = true;
   }
-  const { text, warning, ...details } = result;
-  model.setWork(kernel.id, { ...details, outcome: text ? { text, failed } : undefined });
+  const { text, warning, headline, ...details } = result;
+  const manner = headline ? { failed: Boolean(warning), lasting: true } : { failed };
+  model.setWork(kernel.id, { ...details, outcome: text ? { text, ...manner } : undefined });
   model.hurry();
-  toast?.show(text, failed ? 'error' : warning ? 'warning' : 'success');
+  toast?.show(headline ?? text, failed ? 'error' : warning ? 'warning' : 'success');
   return !failed;
 }
 

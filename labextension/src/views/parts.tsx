@@ -1,6 +1,6 @@
 import { caretDownIcon, LabIcon } from '@jupyterlab/ui-components';
 import React from 'react';
-import { CommandArguments, CommandID } from '../commandIds';
+import { CommandArguments, CommandID, CommandIDs } from '../commandIds';
 import { formatBytes } from '../format';
 import { Holder, percent } from '../holders';
 import { Bytes } from '../records';
@@ -122,8 +122,17 @@ export function WorkStatus({ kernelId }: { kernelId: string }) {
   const outcome = useModel(model => model.work(kernelId).outcome);
   const look = progress ? 'nbgpu-mod-working' : outcome?.failed ? 'nbgpu-mod-warn' : 'nbgpu-mod-done';
   return (
-    <div role="status" className={`nbgpu-notice nbgpu-work ${look}`}>
-      {progress ?? outcome?.text}
+    <div role="status" className={`nbgpu-notice ${outcome?.lasting ? 'nbgpu-report' : 'nbgpu-work'} ${look}`}>
+      {outcome?.lasting ? (
+        <>
+          {outcome.text.split('\n').map((line, index) => (
+            <div key={index}>{`${line}\n`}</div>
+          ))}
+          <CommandButton command={CommandIDs.dismissOutcome} args={{ kernelId }} look="link" />
+        </>
+      ) : (
+        (progress ?? outcome?.text)
+      )}
     </div>
   );
 }

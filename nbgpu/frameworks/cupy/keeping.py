@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Callable
 
+from nbgpu.frameworks.keeping.homes import Home, Mover, away_from
 from nbgpu.frameworks.keeping.host_arrays import fetched_array, slabs
-from nbgpu.frameworks.keeping.stand_ins import Call, Keeper
+from nbgpu.frameworks.keeping.stand_ins import Keeper
 
 
 class CuPyKeeper(Keeper):
@@ -14,10 +16,21 @@ class CuPyKeeper(Keeper):
     def is_data(self, kind: type) -> bool:
         return issubclass(kind, self.module.ndarray)
 
-    def stand_in(self, array: Any) -> Call:
-        self.remarks.add("CuPy arrays are NumPy arrays now; cupy.asarray(x) moves one back.")
-        return fetched_array(array.dtype, array.shape, lambda: (slab.get() for slab in slabs(array)))
+    def stand_in(self, array: Any) -> object:
+        self.host_remarks.add("CuPy arrays are NumPy arrays now; cupy.asarray(x) moves one back.")
+        values = fetched_array(array.dtype, array.shape, lambda: (slab.get() for slab in slabs(array)))
+        return away_from(Home(self.module_name, array.device.id), array, values)
 
 
-KEEPER = CuPyKeeper
+class CuPyMover(Mover):
+    def copy(self, item: Any, device: int) -> object:
+        with self.module.cuda.Device(device):
+            return self.module.asarray(item)
+
+    def release(self) -> None:
+        with contextlib.suppress(self.module.cuda.runtime.CUDARuntimeError):  # there is no card
+            self.module.get_default_memory_pool().free_all_blocks()
+
+
+KEEPER, MOVER = CuPyKeeper, CuPyMover
 BUILDERS: dict[str, Callable[..., object]] = {}

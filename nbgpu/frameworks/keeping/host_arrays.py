@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 import tempfile
 from typing import Any, Callable, Iterator, Sequence
 
-from nbgpu.frameworks.keeping.stand_ins import CHUNK_BYTES, Block, Call, Handler, Keeper
+from nbgpu.frameworks.keeping.instances import attributes_of
+from nbgpu.frameworks.keeping.stand_ins import CHUNK_BYTES, Block, Call, Cyclic, Handler, Keeper
 
 
 class NumPyKeeper(Keeper):
@@ -21,10 +23,21 @@ class NumPyKeeper(Keeper):
         self._views = {id(array) for array in arrays if id(self._root(array)) in wanted}
 
     def handler_for(self, kind: type) -> Handler | None:
-        return self._array if kind in (self.module.ndarray, self.module.memmap) else None
+        if kind in (self.module.ndarray, self.module.memmap):
+            return self._array
+        return _with_attributes if self.is_data(kind) and _is_pickled_by_numpy(kind) else None
 
     def is_data(self, kind: type) -> bool:
         return issubclass(kind, self.module.ndarray)
+
+    def random_state(self) -> object:
+        if "numpy.random" not in sys.modules:
+            return None
+        state = self.module.random.get_state()
+        return [state[0], state[1].tolist(), *state[2:]] if isinstance(state, tuple) else None
+
+    def set_random_state(self, state: Any) -> None:
+        self.module.random.set_state(tuple(state))
 
     def _array(self, array: Any) -> Call | None:
         if array.dtype.hasobject or not array.nbytes:
@@ -82,6 +95,22 @@ def slabs(array: Any) -> Iterator[Any]:
     rows = CHUNK_BYTES // (array.nbytes // len(array))
     for start in range(0, len(array), rows or 1):
         yield from [array[start : start + rows]] if rows else slabs(array[start, ...])
+
+
+def _is_pickled_by_numpy(kind: type) -> bool:
+    """A subclass that pickles itself has chosen what to leave out."""
+    owners = (parent for parent in kind.__mro__[:-1] if vars(parent).keys() & {"__reduce__", "__reduce_ex__"})
+    return all(parent.__module__.partition(".")[0] == "numpy" for parent in owners)
+
+
+def _with_attributes(array: Any) -> Cyclic | None:
+    """NumPy pickles an array's values, and a masked array's mask, but no attribute."""
+    masked = sys.modules.get("numpy.ma")
+    numpys_own = vars(masked.array([0])) if masked and isinstance(array, masked.MaskedArray) else {}
+    attributes = {name: value for name, value in attributes_of(array).items() if name not in numpys_own}
+    if isinstance(array, sys.modules["numpy"].memmap):
+        attributes.pop("_mmap", None)
+    return Cyclic(Call("add_attributes", array, attributes), None) if attributes else None
 
 
 def _unshared(frame: Any) -> Any:

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
 import types
 from typing import Any, Callable
@@ -49,6 +50,28 @@ def by_attributes(item: Any) -> Cyclic:
     return Cyclic(Call("fill_instance", empty, list(attributes.items()), entries), empty)
 
 
+def attributes_of(item: object) -> dict[str, object]:
+    """Those in its `__dict__` and in its slots."""
+    attributes: dict[str, object] = {}
+    with contextlib.suppress(AttributeError):
+        attributes.update(object.__getattribute__(item, "__dict__"))
+    for parent in type(item).__mro__:
+        for name, slot in vars(parent).items() if "__slots__" in vars(parent) else ():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    attributes[name] = slot.__get__(item)
+    return attributes
+
+
+def _add_attributes(item: object, attributes: dict[str, object]) -> object:
+    for name, value in attributes.items():
+        if type(_inherited(type(item), name)) is types.MemberDescriptorType:
+            object.__setattr__(item, name, value)
+        else:
+            vars(item)[name] = value
+    return item
+
+
 def _build_instance(kind: Any, arguments: tuple[object, ...], scalars: dict[str, object]) -> object:
     item = kind.__new__(kind, *arguments)
     object.__getattribute__(item, "__dict__").update(scalars)
@@ -64,4 +87,8 @@ def _fill_instance(item: Any, attributes: list[tuple[str, object]], entries: lis
     return item
 
 
-BUILDERS: dict[str, Callable[..., object]] = {"instance": _build_instance, "fill_instance": _fill_instance}
+BUILDERS: dict[str, Callable[..., object]] = {
+    "instance": _build_instance,
+    "fill_instance": _fill_instance,
+    "add_attributes": _add_attributes,
+}

@@ -33,10 +33,13 @@ class Call:
 
 
 class Cyclic(NamedTuple):
-    """An object that can contain itself: `whole` fills `empty`, which is what references from inside get."""
+    """An object that can contain itself: `whole` fills `empty`, which is what references from inside get.
+
+    With no `empty`, those are left to pickle, so `whole` can take the object itself and add to what pickle makes of it.
+    """
 
     whole: Call
-    empty: Call
+    empty: Call | None
 
 
 class Block(NamedTuple):
@@ -63,6 +66,8 @@ class Keeper:
         self.values = values
         #: Sentences to show after restoring.
         self.remarks: set[str] = set()
+        #: Those that hold only while device data is on the host.
+        self.host_remarks: set[str] = set()
 
     def handler_for(self, kind: type) -> Handler | None:
         return self.stand_in if self.is_data(kind) else None
@@ -77,3 +82,10 @@ class Keeper:
     def disposable(self, kind: type) -> str | None:
         """What objects of this type are, if they mean nothing in another process."""
         return None
+
+    def random_state(self) -> object:
+        """That of the library's global generators, for JSON. Asking must not start a device."""
+        return None
+
+    def set_random_state(self, state: Any) -> None:
+        raise NotImplementedError

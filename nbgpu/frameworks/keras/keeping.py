@@ -17,7 +17,7 @@ import sys
 from typing import Any, Callable, Iterator, Sequence, Tuple, Union
 
 from nbgpu.frameworks.keeping.stand_ins import Call, CannotKeep, Keeper
-from nbgpu.frameworks.keras import subclasses
+from nbgpu.frameworks.keras import resuming, subclasses
 
 #: Attribute names and indices.
 Route = Tuple[Union[str, int], ...]
@@ -64,6 +64,21 @@ class KerasKeeper(Keeper):
     def stand_in(self, item: Any) -> Call:
         if id(item) in self._members:
             return Call("keras.member", *self._members[id(item)])
+        return resuming.stand_in(self.module, item, self._on_host(item))
+
+    def random_state(self) -> object:
+        shared = sys.modules.get("keras.src.backend.common.global_state")
+        generator = shared and shared.get_global_attribute("global_seed_generator")
+        if not generator:
+            return None
+        return [generator.state.numpy().tolist(), resuming.home_of(self.module, generator.state) is None]
+
+    def set_random_state(self, state: list[Any]) -> None:
+        values, is_on_host = state
+        with self.module.device("cpu:0") if is_on_host else contextlib.nullcontext():
+            resuming.set_state(sys.modules["keras.src.random.seed_generator"].global_seed_generator(), values)
+
+    def _on_host(self, item: Any) -> Call:
         if isinstance(item, self.module.Variable):
             variable = Call("keras.variable", item.numpy(), item.dtype, item.name, item.trainable)
             return Call("set_attributes", variable, {"regularizer": item.regularizer, "constraint": item.constraint})
@@ -99,7 +114,7 @@ class KerasKeeper(Keeper):
         devices = " ".join(str(getattr(weight.value, "device", "")) for weight in layer.weights)
         if any(value is layer for value in self.values) and re.search("gpu|cuda", devices, re.IGNORECASE):
             name = self._name(layer)
-            self.remarks.add(
+            self.host_remarks.add(
                 f"The weights of {name} are on the CPU now, and Keras cannot move them. "
                 f"For a copy on the GPU, {advice.replace('{name}', name)}"
             )
@@ -203,10 +218,11 @@ def _build_optimizer(config: Any, custom: dict[str, object], weights: list[Any] 
     return optimizer
 
 
-KEEPER = KerasKeeper
+KEEPER, MOVER = KerasKeeper, resuming.KerasMover
 BUILDERS: dict[str, Callable[..., object]] = {
     "keras.layer": _build_layer,
     "keras.subclass": _build_subclass,
+    "keras.resume": resuming.resume,
     "keras.member": _build_member,
     "keras.variable": _build_variable,
     "keras.optimizer": _build_optimizer,

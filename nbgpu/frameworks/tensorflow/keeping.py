@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import sys
+from typing import Any, Callable, Iterable
 
+from nbgpu.frameworks.keeping.homes import Home, Mover, away_from
 from nbgpu.frameworks.keeping.host_arrays import fetched_array
 from nbgpu.frameworks.keeping.stand_ins import Call, CannotKeep, Handler, Keeper
 
@@ -28,7 +30,7 @@ class TensorFlowKeeper(Keeper):
         classes = _classes_of(kind)
         if "EagerTensor" in classes:
             return self._tensor
-        if "Function" in classes and hasattr(kind, "python_function"):
+        if _is_function(kind):
             return _function
         return self._variable if "Variable" in classes else None
 
@@ -41,20 +43,32 @@ class TensorFlowKeeper(Keeper):
             return _DISPOSABLE["Operation"]
         return next((what for name, what in _DISPOSABLE.items() if name in classes), None)
 
-    def _tensor(self, tensor: Any) -> Call:
-        return Call("tensorflow.tensor", self._values(tensor), tensor.dtype.name)
+    def random_state(self) -> object:
+        generator = getattr(sys.modules.get("tensorflow.python.ops.stateful_random_ops"), "global_generator", None)
+        return None if generator is None else [generator.state.numpy().tolist(), home_of(generator.state) is None]
 
-    def _variable(self, variable: Any) -> Call:
+    def set_random_state(self, state: list[Any]) -> None:
+        values, is_on_host = state
+        with self.module.device(HOST if is_on_host else None):
+            self.module.random.get_global_generator().reset(values)
+
+    def _tensor(self, tensor: Any) -> object:
+        return away_from(home_of(tensor), tensor, Call("tensorflow.tensor", self._values(tensor), tensor.dtype.name))
+
+    def _variable(self, variable: Any) -> object:
         if not self.module.executing_eagerly():
             raise CannotKeep("a TensorFlow variable whose value is in a session; tf.train.Saver keeps it")
         name = variable.name.partition(":")[0]
-        return Call("tensorflow.variable", self._values(variable), variable.dtype.name, name, variable.trainable)
+        on_host = Call("tensorflow.variable", self._values(variable), variable.dtype.name, name, variable.trainable)
+        return away_from(home_of(variable), variable, on_host)
 
     def _values(self, tensor: Any) -> object:
         if tensor.dtype.name in ("resource", "variant"):
             raise CannotKeep("a TensorFlow resource")
         if "GPU" in tensor.device:
-            self.remarks.add("TensorFlow tensors are on the CPU now, and are copied to the GPU when they are used.")
+            self.host_remarks.add(
+                "TensorFlow tensors are on the CPU now, and are copied to the GPU when they are used."
+            )
         if tensor.dtype.name == "string" or not tensor.shape.is_fully_defined():
             return tensor.numpy()
         import numpy
@@ -68,10 +82,49 @@ class TensorFlowKeeper(Keeper):
             return self.module.identity(tensor).numpy()
 
 
+class TensorFlowMover(Mover):
+    """A variable stays the same object, and takes the handle of one that was made on the device."""
+
+    def copy(self, item: Any, device: str) -> object:
+        tensorflow = self.module
+        with tensorflow.device(HOST):
+            values = tensorflow.convert_to_tensor(item)
+        with tensorflow.device(device):
+            copy = tensorflow.identity(values)
+            if isinstance(item, tensorflow.Variable):
+                copy = tensorflow.Variable(copy, name=item.name.partition(":")[0])
+        if copy.device != device:  # it falls back to another device without a word
+            raise LookupError(f"TensorFlow has no {device.partition('device:')[2]}")
+        return copy
+
+    def settle(self, item: Any, copy: Any) -> object:
+        if not isinstance(item, self.module.Variable):
+            return copy
+        vars(item).update({name: vars(copy)[name] for name in ("_handle", "_handle_deleter") if name in vars(copy)})
+        return item
+
+    def retrace(self, objects: Iterable[Any]) -> None:
+        """A trace would go on changing the variable that is left on the host."""
+        for item in objects:
+            if _is_function(type(item)) and item.experimental_get_tracing_count():
+                item.__init__(item.python_function, item._name, item.input_signature, **_options_of(item))
+
+
+def home_of(tensor: Any) -> Home | None:
+    return Home("tensorflow", tensor.device) if "GPU" in tensor.device else None
+
+
 def _function(function: Any) -> Call:
     """Once it has been called it holds graphs, which it can trace again."""
-    options = {name: getattr(function, f"_{name}") for name in _FUNCTION_OPTIONS if hasattr(function, f"_{name}")}
-    return Call("tensorflow.function", function.python_function, function.input_signature, options)
+    return Call("tensorflow.function", function.python_function, function.input_signature, _options_of(function))
+
+
+def _options_of(function: Any) -> dict[str, object]:
+    return {name: getattr(function, f"_{name}") for name in _FUNCTION_OPTIONS if hasattr(function, f"_{name}")}
+
+
+def _is_function(kind: type) -> bool:
+    return hasattr(kind, "python_function") and "Function" in _classes_of(kind)
 
 
 def _classes_of(kind: type) -> set[str]:
@@ -104,7 +157,7 @@ def _build_function(python_function: Any, signature: Any, options: dict[str, obj
     return tensorflow.function(python_function, input_signature=signature, **options)
 
 
-KEEPER = TensorFlowKeeper
+KEEPER, MOVER = TensorFlowKeeper, TensorFlowMover
 BUILDERS: dict[str, Callable[..., object]] = {
     "tensorflow.function": _build_function,
     "tensorflow.tensor": _build_tensor,

@@ -13,8 +13,10 @@ import pickle
 import sys
 import types
 import warnings
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
 
+from nbgpu.frameworks.keeping import plain_data
+from nbgpu.frameworks.keeping.plain_data import NUMBERS, SHORT, STRETCH
 from nbgpu.frameworks.keeping.stand_ins import Block, Builder, Call, Cyclic
 from nbgpu.kernel.keep.stash import Appender, DiskFault, Part
 from nbgpu.kernel.keep.substitution import Substitution
@@ -29,9 +31,20 @@ except Exception:  # absent, or too new for this Python
 
 HAS_CLOUDPICKLE = _BasePickler is not pickle.Pickler
 _PROTOCOL = min(5, pickle.HIGHEST_PROTOCOL)
-#: These cannot change, so nobody can tell a copy from an alias.
-_NUMBERS = frozenset((int, float, bool, complex, type(None)))
-_SHORT = 4096
+
+
+class _Reachers(NamedTuple):
+    """A set of variables, as the last one added and the set before it. Objects with equal sets share one of these."""
+
+    name: str
+    earlier: _Reachers | None
+    size: int
+
+    def names(self) -> Iterator[str]:
+        link: _Reachers | None = self
+        while link is not None:
+            yield link.name
+            link = link.earlier
 
 
 class _Pickler(_BasePickler):  # type: ignore[misc]
@@ -40,11 +53,14 @@ class _Pickler(_BasePickler):  # type: ignore[misc]
     def __init__(self, file: Any, packer: Packer, meet: Callable[[Any], Any], store: Callable[[Block], Any]) -> None:
         super().__init__(file, _PROTOCOL)
         self._packer, self._meet, self._store = packer, meet, store
+        self._is_trial = isinstance(file, _Counter)
         self._begun: set[int] = set()
+        #: By id, beside the collection itself so that the id is not used again.
+        self._long: dict[int, tuple[object, Cyclic | None]] = {}
 
     def persistent_id(self, item: Any) -> Any:
         kind = type(item)
-        if kind in _NUMBERS or kind is Call or ((kind is str or kind is bytes) and len(item) < _SHORT):
+        if kind in NUMBERS or kind is Call or ((kind is str or kind is bytes) and len(item) < SHORT):
             return None
         if kind is tuple and id(item) not in self._packer.value_ids:
             return None
@@ -54,8 +70,13 @@ class _Pickler(_BasePickler):  # type: ignore[misc]
             return ("block", *self._store(item))
         return self._packer.live.get(id(item)) or self._meet(item) or self._substitute(item)
 
-    def _substitute(self, item: object) -> Any:
-        stand_in = self._packer.substitution.stand_in_for(item)
+    def _substitute(self, item: Any) -> Any:
+        if (type(item) is list or type(item) is dict) and len(item) > STRETCH:
+            if id(item) not in self._long:
+                self._long[id(item)] = (item, plain_data.stand_in(item, self._is_trial))
+            stand_in: object = self._long[id(item)][1]
+        else:
+            stand_in = self._packer.substitution.stand_in_for(item)
         if isinstance(stand_in, Cyclic):
             is_inside = id(item) in self._begun
             self._begun.add(id(item))
@@ -84,9 +105,9 @@ class Packer:
             id(sys.stderr): ("live", "stderr"),
         }
         self._variables: dict[str, object] = {}
-        #: By id, in the order met: the object, and one bit for each variable that reaches it.
+        #: By id, in the order met: the object, and the variables that reach it.
         self._objects: dict[int, object] = {}
-        self._reached_by: dict[int, int] = {}
+        self._reached_by: dict[int, _Reachers] = {}
         self._blocks: dict[int, Block] = {}
         self._pickled_bytes = 0
         self._placed: dict[int, tuple[str, int, int]] = {}
@@ -102,7 +123,7 @@ class Packer:
     def add(self, name: str, value: object) -> list[types.CodeType]:
         """Gives the code of the notebook's functions that it holds. Raises whatever pickling it raises."""
         met, blocks, nowhere = self._try(value)
-        bit = 1 << len(self._variables)
+        widened: dict[int, _Reachers] = {}
         self._variables[name] = value
         self._blocks.update(blocks)
         self._pickled_bytes += nowhere.count
@@ -110,26 +131,28 @@ class Packer:
         for key in list(met):
             if _references(met, key) > held_by_nothing_else:
                 self._objects[key] = met[key]
-                self._reached_by[key] = self._reached_by.get(key, 0) | bit
+                earlier = self._reached_by.get(key)
+                if id(earlier) not in widened:
+                    widened[id(earlier)] = _Reachers(name, earlier, earlier.size + 1 if earlier else 1)
+                self._reached_by[key] = widened[id(earlier)]
             else:  # it was made for pickling, and may be large
                 del met[key]
         return [item.__code__ for item in met.values() if type(item) is types.FunctionType and self._is_own(item)]
 
     def write(self, pickles: Appender, blocks: Appender, failed: Callable[[str, Exception], None]) -> Written:
         written = Written()
-        bits = {name: 1 << place for place, name in enumerate(self._variables)}
-        lost = 0
-        for reached_by, items, name in self._groups(bits):
-            if not reached_by & ~lost:
+        lost: set[str] = set()
+        for reached_by, items, name in self._groups():
+            if all(user in lost for user in reached_by.names()):
                 continue
             try:
                 written.parts.append(self._write_part(items, pickles, blocks))
             except DiskFault:
                 raise
             except Exception as error:
-                for user in (user for user, bit in bits.items() if bit & reached_by & ~lost):
+                for user in reversed([user for user in reached_by.names() if user not in lost]):
                     failed(user, error)
-                lost |= reached_by
+                    lost.add(user)
                 continue
             number = len(written.parts) - 1
             if name is None:
@@ -159,16 +182,16 @@ class Packer:
         pickler.clear_memo()
         return met, blocks, nowhere
 
-    def _groups(self, bits: dict[str, int]) -> Iterator[tuple[int, list[object], str | None]]:
+    def _groups(self) -> Iterator[tuple[_Reachers, list[object], str | None]]:
         """What several variables share, the most widely shared first, and then each variable with its name."""
-        shared: dict[int, list[object]] = {}
+        shared: dict[int, tuple[_Reachers, list[object]]] = {}
         for key, reached_by in self._reached_by.items():
-            if reached_by & (reached_by - 1):
-                shared.setdefault(reached_by, []).append(self._objects[key])
-        for reached_by in sorted(shared, key=lambda reached_by: -bin(reached_by).count("1")):
-            yield reached_by, shared[reached_by], None
+            if reached_by.size > 1:
+                shared.setdefault(id(reached_by), (reached_by, []))[1].append(self._objects[key])
+        for reached_by, items in sorted(shared.values(), key=lambda group: -group[0].size):
+            yield reached_by, items, None
         for name, value in self._variables.items():
-            yield bits[name], [value], name
+            yield _Reachers(name, None, 1), [value], name
 
     def _write_part(self, items: list[object], pickles: Appender, blocks: Appender) -> Part:
         needs: set[int] = set()

@@ -14,12 +14,13 @@ import importlib.util
 import io
 import linecache
 import marshal
+import random
 import socket
 import subprocess
 import sys
 import threading
 import types
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator
 
 from nbgpu.frameworks.keeping.stand_ins import Call, Cyclic, Handler, Keeper
 
@@ -58,19 +59,16 @@ _CELL, _CACHED_FUNCTION = type(_cell()), type(functools.lru_cache()(print))
 class PythonKeeper(Keeper):
     module_name = "builtins"
 
-    def __init__(self, module: Any, namespace: dict[str, Any], values: Sequence[object]) -> None:
-        super().__init__(module, namespace, values)
-        self._handlers: dict[type, Handler] = {
-            types.FunctionType: self._function,
-            types.CodeType: _code,
-            _CELL: _closure_cell,
-            _CACHED_FUNCTION: _cached_function,
-        }
-        if sys.version_info >= (3, 8):
-            self._handlers[functools.cached_property] = _cached_property
-
     def handler_for(self, kind: type) -> Handler | None:
-        return _module if issubclass(kind, types.ModuleType) else self._handlers.get(kind)
+        if kind is types.FunctionType:
+            return self._function
+        return _module if issubclass(kind, types.ModuleType) else _HANDLERS.get(kind)
+
+    def random_state(self) -> object:
+        return random.getstate()
+
+    def set_random_state(self, state: Any) -> None:
+        random.setstate((state[0], tuple(state[1]), state[2]))
 
     def disposable(self, kind: type) -> str | None:
         if issubclass(kind, (io.BytesIO, io.StringIO)):
@@ -127,6 +125,11 @@ def _cached_property(descriptor: Any) -> Cyclic:
     empty = Call("cached_property")
     attributes = {name: value for name, value in vars(descriptor).items() if name != "lock"}
     return Cyclic(Call("set_attributes", empty, attributes), empty)
+
+
+_HANDLERS: dict[type, Handler] = {types.CodeType: _code, _CELL: _closure_cell, _CACHED_FUNCTION: _cached_function}
+if sys.version_info >= (3, 8):
+    _HANDLERS[functools.cached_property] = _cached_property
 
 
 def _build_code(magic_number: bytes, marshalled: bytes) -> Any:

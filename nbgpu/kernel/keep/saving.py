@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import shutil
 import time
 from pathlib import Path
@@ -13,8 +14,9 @@ from nbgpu.kernel.keep import restoring, stash, surroundings, variables, wording
 from nbgpu.kernel.keep.packing import Packer
 from nbgpu.kernel.keep.progress import Progress
 from nbgpu.kernel.keep.python_objects import globals_read_by
-from nbgpu.kernel.keep.shelf import FOLDER_VARIABLE, Shelf
+from nbgpu.kernel.keep.shelf import FOLDER_VARIABLE, Place, Shelf
 from nbgpu.kernel.keep.stash import Appender, DiskFault, KeptVariable, Loss, Manifest, Stash
+from nbgpu.report.escape import as_line
 from nbgpu.runtime.own_run import OwnRun
 from nbgpu.units import MIB, BadInput, format_bytes, format_duration, quote
 
@@ -25,19 +27,40 @@ _ELSEWHERE = f"keep fewer variables, or name another folder first, like %env {FO
 class NeedsForce(BadInput):
     """Work would be lost."""
 
+    def __init__(self, losses: str) -> None:
+        super().__init__(
+            f"Nothing was kept, because this would be lost: {losses}. "
+            "Save it yourself, or add --force to go on without it."
+        )
+        self.losses = losses
+
 
 def save(shell: Any, run: OwnRun, names: Sequence[str], force: bool) -> None:
     """Keeps `names`, or every variable. If it returns, a restart loses only what it has listed."""
+    try:
+        _save(shell, run, names, force)
+    except (BadInput, KeyboardInterrupt) as error:
+        # IPython holds on to an error, and its frames would hold every tensor that they were looking at.
+        error.__context__ = None
+        stop = error.with_traceback(None)
+    else:
+        return
+    gc.collect()
+    raise stop
+
+
+def _save(shell: Any, run: OwnRun, names: Sequence[str], force: bool) -> None:
     began, shelf = time.monotonic(), Shelf(shell, run)
     selection = _Selection(shell, wording.split_names(names), force)
     if selection.kept:
         shelf.prune()
         manifest, nbytes = _write(shell, run, shelf, selection)
         kept = manifest.variables
-        _supersede_earlier(run, shelf, {variable.name for variable in kept})
+        _supersede(run, shelf.own()[1:], {variable.name for variable in kept}, selection)
         took = format_duration(time.monotonic() - began)
         run.voice.say(f"Kept {wording.count(len(kept))} ({format_bytes(nbytes)}, {took}): {wording.summary(kept)}.")
     else:
+        _supersede(run, shelf.own(), set(), selection)
         run.voice.say("There are no variables to keep.")
     if selection.unasked:
         run.voice.say(f"Not asked for, so not kept: {wording.some(selection.unasked)}.")
@@ -49,7 +72,7 @@ class _Selection:
     """The variables that can be kept, and those that cannot. Raises `NeedsForce` if they are work."""
 
     def __init__(self, shell: Any, names: list[str], force: bool) -> None:
-        self._force = force
+        self._force, self._is_whole = force, not names
         self._everything = variables.of_user(shell)
         for name in names:
             if name not in shell.user_ns:
@@ -58,14 +81,20 @@ class _Selection:
         self.kept: dict[str, str] = {}
         self.lost: list[Loss] = []
         self._queue = list(names or self._everything)
+        self._queued = set(self._queue)
         self._members = surroundings.library_members(shell)
         self.packer = Packer(shell, [self._everything[name] for name in self._queue], self._members)
         for name in self._queue:
             self._try(name, with_its_globals=bool(names))
         self.unasked = [
-            name for name in self._everything if name not in self._queue and self._kind(name) != stash.IMPORT
+            name for name in self._everything if name not in self._queued and self._kind(name) != stash.IMPORT
         ]
         self._stop_for([loss for loss in self.lost if loss.name in names or self._is_work(loss)])
+
+    def outdates(self, names: set[str]) -> set[str]:
+        """Those of an earlier stash's names that now mean something that cannot be kept, or nothing."""
+        deleted = names.difference(self._everything) if self._is_whole else set()
+        return deleted | names.intersection(loss.name for loss in self.lost)
 
     def failed_late(self, name: str, error: Exception) -> None:
         """It passed its trial, so it is its data that cannot be read, as from a GPU whose context is lost."""
@@ -82,9 +111,10 @@ class _Selection:
             return
         self.kept[name] = kind
         used = {used for code in codes for used in globals_read_by(code)} if with_its_globals else set()
-        for other in sorted(used.intersection(self._everything).difference(self._queue)):
+        for other in sorted((self._everything.keys() & used) - self._queued):
             if self._kind(other) != stash.DATA:
                 self._queue.append(other)
+                self._queued.add(other)
 
     def _kind(self, name: str) -> str:
         value = self._everything[name]
@@ -96,10 +126,7 @@ class _Selection:
 
     def _stop_for(self, lost: list[Loss]) -> None:
         if lost and not self._force:
-            raise NeedsForce(
-                f"Nothing was kept, because this would be lost: {wording.losses(lost)}. "
-                "Save it yourself, or add --force to go on without it."
-            )
+            raise NeedsForce(as_line(wording.losses(lost)))
 
 
 def _write(shell: Any, run: OwnRun, shelf: Shelf, selection: _Selection) -> tuple[Manifest, int]:
@@ -121,11 +148,13 @@ def _write(shell: Any, run: OwnRun, shelf: Shelf, selection: _Selection) -> tupl
                 tuple(sorted(kept, key=lambda variable: stash.KINDS.index(variable.kind))),
                 tuple(selection.lost),
                 selection.packer.substitution.remarks(),
+                selection.packer.substitution.host_remarks(),
+                selection.packer.substitution.random_states(),
             )
             stash.write_manifest(folder, manifest)
             Stash(folder)  # some network and Windows drives give files away, and it would be refused after the restart
     except (OSError, DiskFault, Unreadable) as error:
-        reason = getattr(error, "strerror", None) or error
+        reason = as_line(str(getattr(error, "strerror", None) or error))
         raise BadInput(f"Nothing was kept, because {shelf.writable_root()} failed ({reason}); {_ELSEWHERE}.") from None
     return manifest, progress.done
 
@@ -139,12 +168,15 @@ def _check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _supersede_earlier(run: OwnRun, shelf: Shelf, kept: set[str]) -> None:
-    """A new value replaces an earlier stash's only if this kernel had that one: it saved it, or it restored it."""
-    for place in shelf.own()[1:]:
+def _supersede(run: OwnRun, places: list[Place], kept: set[str], selection: _Selection) -> None:
+    """A new save counts against an earlier stash's value only if this kernel had it: it saved it, or it restored it."""
+    for place in places:
         with contextlib.suppress(Unreadable, OSError):
             earlier = Stash(place.folder)
-            if earlier.manifest.run_id == run.journal.run_id:
-                restoring.take_out(place, earlier, kept)
-            else:
-                restoring.take_out(place, earlier, kept & restoring.restored_from(place))
+            had = {variable.name for variable in earlier.variables}
+            if earlier.manifest.run_id != run.journal.run_id:
+                had &= restoring.restored_from(place)
+            outdated = selection.outdates(had - kept)
+            if outdated:
+                earlier.mark_outdated(outdated)
+            restoring.take_out(place, earlier, had & kept)

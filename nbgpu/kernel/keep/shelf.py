@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
-from nbgpu.journal import files
+from nbgpu.journal import Unreadable, files
 from nbgpu.model import Record
 from nbgpu.model.quick import quick_dataclass
 from nbgpu.runtime.own_run import OwnRun
@@ -40,6 +40,15 @@ class Place(NamedTuple):
     def id(self) -> str:
         """What the user types after `--from`."""
         return self.folder.name[:12]
+
+    def is_awaited(self) -> bool:
+        """Whether a plain `%gpu_restore` would bring anything from it."""
+        from nbgpu.kernel.keep.stash import Stash  # most kernels load with nothing kept
+
+        with contextlib.suppress(Unreadable):  # restoring says why
+            stash = Stash(self.folder)
+            return any(variable.name not in stash.outdated for variable in stash.variables)
+        return True
 
     def remove(self) -> None:
         doomed = self.folder.with_name(self.folder.name + ".removed")
@@ -74,7 +83,7 @@ class Shelf:
     def reminder(self) -> str | None:
         """A clause for the load line if variables await this notebook."""
         self.prune()
-        ages = [format_duration(max(0, time.time() - place.time)) for place in self.own()]
+        ages = [format_duration(max(0, time.time() - place.time)) for place in self.own() if place.is_awaited()]
         return f"%gpu_restore brings back the variables kept {ages[0]} ago" if ages else None
 
     def has_disk(self) -> bool:

@@ -1,4 +1,4 @@
-"""One stash's files, as docs/keeping-variables.md describes them. Version 1 must stay readable for ever."""
+"""One stash's files, as docs/keeping-variables.md describes them. Every version must stay readable for ever."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Iterable, Iterator, NamedTuple
 
@@ -23,8 +23,9 @@ try:  # the same sums, several times as fast
 except ImportError:  # a kernel from `nbgpu kernel add`, or a processor with no wheel
     from zlib import crc32 as _crc32
 
-VERSION = 1
+VERSION = 2
 MANIFEST, PICKLES, BLOCKS, SETTLED = "manifest.json", "pickles", "blocks", "settled.json"
+OUTDATED = "outdated.json"
 IMPORT, DEFINITION, CONSTANT, DATA = KINDS = ("import", "definition", "constant", "data")
 
 _WORTH_A_THREAD = MIB
@@ -69,6 +70,10 @@ class Manifest(Record):
     variables: tuple[KeptVariable, ...]
     left_behind: tuple[Loss, ...] = ()
     remarks: tuple[str, ...] = ()
+    #: Shown only if device data stays on the host.
+    host_remarks: tuple[str, ...] = ()
+    #: By library, the state of its global random generators as JSON.
+    random_states: dict[str, str] = field(default_factory=dict)
     version: int = VERSION
 
 
@@ -120,7 +125,21 @@ class Appender:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    files.replace_file(folder / MANIFEST, json.dumps(manifest.to_json(), indent=1).encode())
+    _write_sealed(folder / MANIFEST, manifest.to_json())
+
+
+def _write_sealed(path: Path, content: dict[str, Any]) -> None:
+    files.replace_file(path, json.dumps({**content, "crc32": _sum_of(content)}).encode())
+
+
+def _unsealed(content: Any) -> Any:
+    if not isinstance(content, dict) or content.pop("crc32", None) != _sum_of(content):
+        raise Unreadable("it is damaged")
+    return content
+
+
+def _sum_of(content: dict[str, Any]) -> int:
+    return int(_crc32(json.dumps(content, sort_keys=True).encode()))
 
 
 class StoredBlock:
@@ -145,10 +164,14 @@ class Stash:
         if isinstance(version, int) and version > VERSION:
             raise Unreadable("it was written by a newer nbgpu")
         try:
-            self.manifest = Manifest.from_json(content)
+            self.manifest = Manifest.from_json(content if version == 1 else _unsealed(content))
         except ValueError:
             raise Unreadable("it is damaged") from None
-        self._taken_out = set(self._read_json(SETTLED)) if (folder / SETTLED).exists() else set()
+        if len({variable.part for variable in self.manifest.variables}) < len(self.manifest.variables):
+            raise Unreadable("it is damaged")  # version 1 has no checksum to show that
+        self._taken_out = self._read_names(SETTLED)
+        #: Variables that were deleted, or could not be kept, by the time of a later save.
+        self.outdated = self._read_names(OUTDATED)
         self.nbytes = 0
         for name in (PICKLES, BLOCKS):
             with self.open(name) as file:
@@ -161,7 +184,11 @@ class Stash:
     def take_out(self, names: Iterable[str]) -> None:
         """Takes variables out that a newer stash has replaced, or that the user has discarded."""
         self._taken_out.update(names)
-        files.replace_file(self.folder / SETTLED, json.dumps(sorted(self._taken_out)).encode())
+        self._write_names(SETTLED, self._taken_out)
+
+    def mark_outdated(self, names: Iterable[str]) -> None:
+        self.outdated.update(names)
+        self._write_names(OUTDATED, self.outdated)
 
     def open(self, name: str) -> BinaryIO:
         """Unpickling runs code, so it is the open file that is checked, and not a path that could be swapped."""
@@ -177,6 +204,18 @@ class Stash:
         except OSError as error:
             raise Unreadable(f"its file {name} cannot be read ({error.strerror})") from error
         return file
+
+    def _read_names(self, name: str) -> set[str]:
+        if not (self.folder / name).exists():
+            return set()
+        content = self._read_json(name)
+        return set(content if self.manifest.version == 1 else _unsealed(content)["names"])
+
+    def _write_names(self, name: str, names: set[str]) -> None:
+        if self.manifest.version == 1:
+            files.replace_file(self.folder / name, json.dumps(sorted(names)).encode())
+        else:
+            _write_sealed(self.folder / name, {"names": sorted(names)})
 
     def _read_json(self, name: str) -> Any:
         with self.open(name) as file:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import json
 import sys
 from typing import Any, Callable, Sequence
 
-from nbgpu.frameworks.keeping import host_arrays, instances
+from nbgpu.frameworks.keeping import homes, host_arrays, instances, plain_data
 from nbgpu.frameworks.keeping.stand_ins import CannotKeep, Handler, Keeper
 from nbgpu.frameworks.registry import ADAPTERS
 from nbgpu.kernel.keep import python_objects
@@ -21,8 +23,11 @@ KEEPERS: tuple[type[Keeper], ...] = (
 )
 #: The names are part of the stash's format: never remove one, nor change what its arguments mean.
 BUILDERS: dict[str, Callable[..., object]] = dict(
-    item for module in (python_objects, instances, host_arrays, *_OF_FRAMEWORKS) for item in module.BUILDERS.items()
+    item
+    for module in (python_objects, instances, plain_data, homes, host_arrays, *_OF_FRAMEWORKS)
+    for item in module.BUILDERS.items()
 )
+MOVERS: dict[str, type[homes.Mover]] = {module.KEEPER.module_name: module.MOVER for module in _OF_FRAMEWORKS}
 
 
 class Substitution:
@@ -45,7 +50,8 @@ class Substitution:
         if handler is None:
             return None
         if id(item) not in self._chosen:
-            stand_in = handler(item)
+            # What was restored to the host and is now kept again has not forgotten its device.
+            stand_in = homes.away_from(homes.of(item), item, handler(item))
             self._chosen[id(item)] = (item, stand_in)
             if type(stand_in) is kind:
                 self._chosen[id(stand_in)] = (stand_in, None)
@@ -61,6 +67,23 @@ class Substitution:
 
     def remarks(self) -> tuple[str, ...]:
         return tuple(remark for keeper in self.keepers for remark in sorted(keeper.remarks))
+
+    def host_remarks(self) -> tuple[str, ...]:
+        return tuple(remark for keeper in self.keepers for remark in sorted(keeper.host_remarks))
+
+    def random_states(self) -> dict[str, str]:
+        """Each library's, as JSON."""
+        states = {}
+        for keeper in self.keepers:
+            with contextlib.suppress(Exception):  # a GPU whose context is lost must not stop the rest being kept
+                state = keeper.random_state()
+                states.update({} if state is None else {keeper.module_name: json.dumps(state)})
+        return states
+
+    def set_random_state(self, library: str, state: str) -> None:
+        keeper = next((keeper for keeper in self.keepers if keeper.module_name == library), None)
+        if keeper is not None:
+            keeper.set_random_state(json.loads(state))
 
     def _handler_for(self, kind: type) -> Handler | None:
         what = self.disposable(kind)

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 TOO_DEEP = "nested more deeply than pickle can follow"
 
-_IPYTHONS_OWN = re.compile(r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__\w+__")
+#: What Python, IPython and front ends write to the namespace.
+_NOT_THE_USERS = re.compile(
+    r"_{1,3}|_i{1,3}|_[iod]h|_exit_code|__(name|doc|package|loader|spec|builtins?|file|cached|session|warningregistry"
+    r"|annotate|(conditional_)?annotations|vsc_\w+|DW_SCOPE)__"
+)
+#: IPython's only while they hold what it put there.
+_LIKE_IPYTHONS = re.compile(r"_i?\d+|__\w+__")
 _SUPPLIED = ("In", "Out", "get_ipython", "exit", "quit", "open")
 _CONSTANTS = (int, float, bool, complex, str, bytes, type(None))
 _CONTAINERS = (list, tuple, dict, set, frozenset)
@@ -42,7 +48,8 @@ def of_user(shell: InteractiveShell) -> dict[str, object]:
     return {
         name: value
         for name, value in list(shell.user_ns.items())
-        if isinstance(name, str) and not _IPYTHONS_OWN.fullmatch(name)
+        if isinstance(name, str) and not _NOT_THE_USERS.fullmatch(name)
+        if not (is_supplied(shell, name) and _LIKE_IPYTHONS.fullmatch(name))
         if not (is_supplied(shell, name) and (name in _SUPPLIED or kind_of(value) in (IMPORT, DEFINITION)))
     }
 
@@ -68,6 +75,15 @@ def is_constant(value: Any) -> bool:
     if type(value) is tuple:
         return len(value) < _LONG and all(type(item) is not tuple and is_constant(item) for item in value)
     return type(value) in _CONSTANTS
+
+
+def is_same_constant(one: Any, other: Any) -> bool:
+    if type(one) is not type(other) or not is_constant(one):
+        return False
+    if type(one) is tuple:
+        return len(one) == len(other) and all(map(is_same_constant, one, other))
+    # NaN is the same as itself, and -0.0 is not 0.0.
+    return repr(one) == repr(other) if type(one) in (float, complex) else bool(one == other)
 
 
 def holds_work(value: object, packer: Packer) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Iterable, Sequence
 
 from nbgpu.kernel.keep.stash import IMPORT, KINDS, KeptVariable, Loss
@@ -22,6 +23,11 @@ def some(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def as_arguments(names: Sequence[str]) -> str:
+    """For a line to run. With too many to list, no names mean all of them."""
+    return " ".join(map(shlex.quote, names)) if len(names) <= _MOST_LISTED else ""
 
 
 def summary(variables: Sequence[KeptVariable]) -> str:

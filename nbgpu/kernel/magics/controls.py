@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from nbgpu.kernel.keep.shelf import Shelf
 from nbgpu.kernel.magics.parsing import argument, magic
 from nbgpu.kernel.session import Session
 from nbgpu.runtime.memory import release
@@ -67,7 +68,7 @@ def gpu_free(session: Session, options: Namespace) -> None:
 @argument("--force", action="store_true", help="With --keep, go on even if a model or an array cannot be kept.")
 def gpu_restart(session: Session, options: Namespace) -> None:
     """Restart the kernel and free its GPU memory. It does not ask first."""
-    from nbgpu.kernel.restart import restart
+    from nbgpu.kernel.restart import restart, stop_the_cell
 
     if not session.workspace.is_kernel():
         raise BadInput("Only a Jupyter kernel can be restarted; here, run %gpu_keep, leave IPython and start it again.")
@@ -75,7 +76,10 @@ def gpu_restart(session: Session, options: Namespace) -> None:
         from nbgpu.kernel.keep.saving import save
 
         save(session.shell, session.run, options.keep, options.force)
-    restart(session.shell, session.run, session.snapshot(), session.configuration.handover(), options.keep is not None)
+    has_kept = options.keep is not None and Shelf(session.shell, session.run).reminder() is not None
+    restart(session.shell, session.run, session.snapshot(), session.configuration.handover(), has_kept)
+    if options.keep is not None:
+        stop_the_cell(session.shell)
 
 
 @magic("%gpu_keep model history")
@@ -87,25 +91,37 @@ def gpu_keep(session: Session, options: Namespace) -> None:
 
     try:
         save(session.shell, session.run, options.names, options.force)
-    except NeedsForce:
+    except NeedsForce as refusal:
         # For the panel. The error's name cannot carry it: IPython gives a UsageError's subclass a traceback.
-        session.shell.payload_manager.write_payload({"source": "nbgpu", "refusal": "needs_force"})
+        _tell_panel(session, refusal="needs_force", losses=refusal.losses)
         raise
 
 
 @magic("%gpu_restore model")
 @argument("names", nargs="*", metavar="VAR", help="restore only these; the rest stay on disk")
 @argument("--force", action="store_true", help="replace variables that have been defined since")
+@argument("--gpu", action="store_true", help="put data back on its GPUs, also after a plain %%gpu_restore")
 @argument("--list", action="store_true", help="show what is kept, and restore nothing")
 @argument("--from", dest="stash", metavar="ID", help="use one stash that --list shows, also of another notebook")
 @argument("--discard", action="store_true", help="delete what is kept instead of restoring it")
 def gpu_restore(session: Session, options: Namespace) -> None:
-    """Bring back the variables that %gpu_restart --keep or %gpu_keep saved. Device data comes back on the host."""
-    from nbgpu.kernel.keep import restoring
+    """Bring back the variables that %gpu_restart --keep or %gpu_keep saved.
+
+    Device data comes back on the host, unless --gpu is given.
+    """
+    from nbgpu.kernel.keep import restoring, wording
 
     if options.list:
         restoring.show(session.shell, session.run)
     elif options.discard:
         restoring.discard(session.shell, session.run, options.names, options.stash)
+    elif session.run.journal.info.ending == "restart":
+        raise BadInput("This kernel is about to restart, so nothing was restored; run %gpu_restore in the new one.")
     else:
-        restoring.restore(session.shell, session.run, options.names, options.force, options.stash)
+        wishes = restoring.Wishes(wording.split_names(options.names), options.force, options.stash, options.gpu)
+        if not restoring.restore(session.shell, session.run, wishes):
+            _tell_panel(session, incomplete=True)
+
+
+def _tell_panel(session: Session, **facts: object) -> None:
+    session.shell.payload_manager.write_payload({"source": "nbgpu", **facts})

@@ -4,15 +4,7 @@ import re
 
 import pytest
 
-from support.keeping import notebook, restart
-from support.machine import python_of
-
-
-def added_kernel(machine, environment):
-    """Made by `nbgpu kernel add`, which lends cloudpickle where it can run."""
-    assert machine.nbgpu("kernel", "add", python_of(environment), "--name", "added").returncode == 0
-    variables = {name: value for name, value in machine.variables_for(environment).items() if name != "PYTHONPATH"}
-    return notebook(machine, spec="added", env=variables)
+from support.keeping import added_kernel, notebook, restart, untrue
 
 
 def keep_and_restore(kernel, arguments=""):
@@ -21,10 +13,6 @@ def keep_and_restore(kernel, arguments=""):
     said += kernel.ok("%gpu_restore").stdout
     assert "Could not be loaded" not in said
     return said
-
-
-def untrue(kernel, *facts):
-    return [fact for fact in facts if not kernel.eval(f"bool({fact})")]
 
 
 PYTORCH = """

@@ -2,43 +2,13 @@
 
 import json
 import os
-import shutil
 import stat
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from support.keeping import TRIPWIRE_MODULE, age, notebook, restart, shelf, stashes
-
-VERSION_1 = Path(__file__).parent / "version_1"
-IMPORTS = "import threading, numpy as np\nfrom tripwire import Tripwire\n"
-
-
-@pytest.fixture(scope="module")
-def lasting_kernel(shared_machine):
-    (shared_machine.work / "tripwire.py").write_text(TRIPWIRE_MODULE)
-    return notebook(shared_machine)
-
-
-@pytest.fixture
-def kernel(lasting_kernel, shared_machine):
-    """With nothing kept and no variables. Where the process does not matter, `%reset` stands for a restart."""
-    shutil.rmtree(shelf(shared_machine), ignore_errors=True)
-    (shared_machine.work / "armed").unlink(missing_ok=True)
-    lasting_kernel.ok("%reset -f")
-    lasting_kernel.ok(IMPORTS)
-    return lasting_kernel
-
-
-def defined(kernel, *names):
-    return kernel.eval(f"[name for name in {names!r} if name in globals()]")
-
-
-def refused(kernel, code):
-    result = kernel.run(code)
-    assert (result.status, result.errors) == ("error", []), result.text
-    return result.stderr
+from support.keeping import IMPORTS, age, defined, notebook, refused, restart, stashes
 
 
 @pytest.mark.parametrize(
@@ -186,7 +156,9 @@ def test_one_variable_can_be_restored_and_the_rest_stay(kernel):
 def test_saving_again_replaces_what_this_kernel_saved_and_nothing_more(kernel, shared_machine):
     kernel.ok("step = [1]\n%gpu_keep\nstep = [2]; parked = [3]\n%gpu_keep")
     assert len(stashes(shared_machine)) == 1
-    kernel.ok("del parked; step = [4]\n%gpu_keep\n%reset -f\n%gpu_restore")
+    said = kernel.ok("del parked; step = [4]\n%gpu_keep\n%reset -f\n%gpu_restore").stdout
+    assert defined(kernel, "step", "parked") == ["step"]
+    kernel.ok(said[said.rindex("%gpu_restore") :])
     assert kernel.eval("[step, parked]") == [[4], [3]]
     assert stashes(shared_machine) == []
 
@@ -242,7 +214,7 @@ def test_a_stash_is_private_and_is_not_loaded_if_another_user_could_have_written
     assert defined(kernel, "data") == []
 
 
-@pytest.mark.parametrize(("manifest", "reason"), [('{"version": 2}', "a newer nbgpu"), ('{"vers', "damaged")])
+@pytest.mark.parametrize(("manifest", "reason"), [('{"version": 3}', "a newer nbgpu"), ('{"vers', "damaged")])
 def test_a_stash_that_cannot_be_read_is_left_for_a_release_that_can(kernel, shared_machine, manifest, reason):
     kernel.ok("data = [1]\n%gpu_keep\n%reset -f")
     (stashes(shared_machine)[0] / "manifest.json").write_text(manifest)
@@ -260,18 +232,21 @@ def test_a_stash_lasts_seven_days(kernel, shared_machine):
     assert stashes(shared_machine) == []
 
 
-def test_a_version_1_stash_is_restored(kernel, shared_machine):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_stash_of_each_version_is_restored(kernel, shared_machine, version):
     kernel.ok("%gpu_keep\n%reset -f")
     folder = stashes(shared_machine)[0]
-    for path in VERSION_1.iterdir():
+    for path in (Path(__file__).parent / f"version_{version}").iterdir():
         (folder / path.name).write_bytes(path.read_bytes())
-    assert json.loads((folder / "manifest.json").read_text())["version"] == 1
+    assert json.loads((folder / "manifest.json").read_text())["version"] == version
 
     assert "lock (a lock)" in kernel.ok("%gpu_restore").stdout
     assert kernel.eval("[np.__name__, rate, matrix.tolist(), str(matrix.dtype), run['name']]") == [
         *("numpy", 0.5, [[0, 1, 2], [3, 4, 5]], "int32", "実験")
     ]
     assert kernel.eval("run['weights'] is matrix and runs[0] is run and bool(np.shares_memory(row, matrix))")
+    if version >= 2:
+        assert kernel.eval("rows == [{'step': step} for step in range(1001)]")
 
 
 def test_a_stash_belongs_to_its_notebook(kernel, shared_machine):
@@ -279,10 +254,10 @@ def test_a_stash_belongs_to_its_notebook(kernel, shared_machine):
     other = notebook(shared_machine, "elsewhere/analysis.ipynb")
     assert "Nothing is kept for this notebook" in other.ok("%gpu_restore").stdout
     stash_id = other.ok("%gpu_restore --list").stdout.split()[1].rstrip(",")
-    other.ok(f"%gpu_restore --from {stash_id}")
+    assert "The stash stays for its own notebook" in other.ok(f"%gpu_restore --from {stash_id}").stdout
     assert other.eval("data") == [1]
+    other.ok("%gpu_keep\n%gpu_restore --discard")
 
-    kernel.ok("%gpu_keep")
     reopened = notebook(shared_machine)
     reopened.ok("%gpu_restore")
     assert reopened.eval("data") == [1]
