@@ -104,6 +104,7 @@ def test_training_goes_on_with_the_same_numbers(kernel, tried):
         "os.rename('runs/model.pt', 'runs/old.pt'); os.remove('runs/model.pt')",
         "shutil.rmtree('runs'); os.makedirs('runs/next')",
         "model.load_state_dict(torch.load('runs/model.pt', map_location='cuda'))",
+        "os.system('rm -r runs')",
         "!rm -r runs",
     ],
 )
@@ -114,6 +115,46 @@ def test_no_file_is_changed_or_left(shared_machine, kernel, saving):
     estimate = fit(kernel, f"device = 'cuda'\n{WORK}\n{saving}")
     assert (estimate["fits"], estimate["is_rough"]) == (True, False), estimate
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"model.pt": content}
+
+
+@pytest.mark.parametrize(
+    ("before", "tried", "state"),
+    [
+        ("", "array = data.numpy(); array /= 255", "data.sum().item()"),
+        (
+            "import pandas; frame = pandas.DataFrame({'a': [1.0]})",
+            "frame['a'] /= 255; frame.loc[9] = 1",
+            "frame.to_dict()",
+        ),
+        ("rows = [{'x': 1} for _ in range(25_000)]", "for row in rows: row['x'] /= 255", "rows[-1]"),
+        (
+            "script = torch.jit.script(nn.BatchNorm1d(2))",
+            "script.cuda().eval()",
+            "[script.running_mean, script.training]",
+        ),
+        ("lazy = nn.LazyLinear(4)", "lazy.cuda()(data.cuda())", "lazy.weight"),
+        ("import helpers", "helpers.mask('cuda')", "helpers.masks"),
+        ("sys.modules.pop('helpers', 0)", "import helpers; helpers.mask('cuda')", "'helpers' in sys.modules"),
+        ("log = open('log.csv', 'w')", "print(losses, file=log, flush=True)", "open('log.csv').read()"),
+        ("", "torch.backends.cudnn.benchmark = True", "torch.backends.cudnn.benchmark"),
+        ("", "torch.set_default_tensor_type(torch.cuda.HalfTensor)", "torch.ones(1)"),
+        ("", "nn.modules.module.register_module_forward_hook(lambda *_: 1 / 0)", "nn.Identity()(1)"),
+        (
+            "class Slots: __slots__ = ['step']\nslots = Slots(); slots.step = 0",
+            "slots.step += 1; Slots.new = 1",
+            "[slots.step, dir(Slots)]",
+        ),
+        ("", "nn.utils.parametrizations.weight_norm(model.first)", "[type(model.first), model]"),
+    ],
+)
+def test_other_things_are_put_back(shared_machine, kernel, before, tried, state):
+    helpers = "import torch\nmasks = []\ndef mask(device): masks.append(torch.ones(8, device=device))"
+    (shared_machine.work / "helpers.py").write_text(helpers)
+    kernel.ok(f"import sys; sys.path_importer_cache.clear()\n{before}")
+    expected = kernel.eval(f"repr({state})")
+    estimate = fit(kernel, f"device = 'cuda'\n{WORK}\n{tried}")
+    assert estimate["fits"] or "script" in tried, estimate["problem"]
+    assert kernel.eval(f"repr({state})") == expected
 
 
 def test_a_file_that_is_fetched_before_anything_is_made_up_stays(shared_machine, kernel):
@@ -163,7 +204,8 @@ def test_another_card_is_answered_for_with_no_driver_at_all(machine_without_gpu)
 @pytest.mark.parametrize("environment", ["torch", "colab"])
 def test_no_context_is_opened_and_what_is_on_the_card_is_untouched(machine, environment):
     kernel = pytorch_kernel(machine, environment)
-    loader = "for x in torch.utils.data.DataLoader(torch.ones(4), pin_memory=True): x.pin_memory().cuda()"
+    (machine.work / "own.py").write_text("import torch\nMEAN = torch.tensor([0.5]).cuda()")
+    loader = "import own\nfor x in torch.utils.data.DataLoader(torch.ones(4), pin_memory=True): x.pin_memory().cuda()"
     assert fit(kernel, f"{fit_models.WORK['MLP, autocast']}\n{loader}", "")["fits"] is True
     assert (machine.gpu.holders(), kernel.eval("torch.cuda.is_initialized()")) == ({}, False)
     kernel.ok(f"{NOTEBOOK}\ndevice = 'cuda'\nmodel.cuda(); optimizer.state.clear()\n{WORK}")

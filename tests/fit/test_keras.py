@@ -56,6 +56,13 @@ model.trainable = False; model.save("model.keras"); model.save_weights("new.weig
     assert [path.read_bytes() for path in shared_machine.work.iterdir()] == [saved]
 
 
+def test_validation_counts_too(kernel):
+    held_out = (
+        "validation_data=(numpy.zeros((10**6, 64), 'float32'), numpy.zeros((10**6, 1))), validation_batch_size=10**6"
+    )
+    assert fit(kernel, f"{MODEL}model.fit(x, y, {held_out}).history['val_loss']")["fits"] is False
+
+
 def test_a_model_larger_than_ram(kernel):
     model = "keras.Sequential([keras.Input((1 << 19,)), layers.Dense(1 << 19)])"
     estimate = fit(kernel, f"{model}.predict(numpy.zeros((2, 1 << 19)))")

@@ -55,10 +55,11 @@ def test_generation_runs_to_its_longest(kernel):
     cell = f"{TINY}.cuda().eval()\nmodel.generate(torch.ones(512, 4).long().cuda(), max_new_tokens=TOKENS)"
     short, long = (fit(kernel, cell.replace("TOKENS", tokens)) for tokens in ("2", "20"))
     assert (short["fits"], long["fits"]) == (True, True), long["problem"]
-    assert held_mib(long, "activations") > held_mib(short, "activations") + 20
+    cache_for_each_token = 512 * 256 * 2 * 2 * 4
+    assert long["peak_bytes"] > short["peak_bytes"] + 0.9 * 18 * cache_for_each_token
 
 
-def test_lightning_is_left_once_its_peak_has_settled(kernel):
+def test_lightning_is_left_once_its_peak_has_settled(shared_machine, kernel):
     kernel.ok("""
 import pytorch_lightning as pl
 class Net(pl.LightningModule):
@@ -72,3 +73,4 @@ class Net(pl.LightningModule):
 loader = torch.utils.data.DataLoader(torch.zeros(640, 2048), 8)""")
     estimate = fit(kernel, "pl.Trainer(accelerator='gpu', max_epochs=10**6).fit(Net(), loader)")
     assert (estimate["fits"], held_mib(estimate, "optimizer") >= 32) == (True, True), estimate
+    assert (round(held_mib(estimate, "weights")), list(shared_machine.work.glob("lightning_logs"))) == (16, [])

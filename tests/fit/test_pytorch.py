@@ -219,6 +219,8 @@ def test_a_loop_over_settings_is_not_cut_short(kernel, loop):
         ("y = mystery(x)", "does not say what shape"),
         ("address = x.data_ptr()", "custom kernel"),
         ("y = x @ x[:3]", "RuntimeError"),
+        ("nn.Linear(3, 3).cuda()(torch.ones(2, 3))", "same device"),
+        ("torch.jit.script(nn.ReLU()).cuda()", "TorchScript"),
         ("y = undefined", "NameError"),
     ],
 )
@@ -246,12 +248,48 @@ def test_what_cannot_be_dry_run_names_its_line(kernel, line, why):
         "assert x.is_cuda and x.device.type == 'cuda' and x.cpu().device.type == 'cpu' and x.new_ones(1).is_cuda",
         "with torch.device('cuda'): assert torch.ones(3).sum().item() == 3 and torch.ones(3).is_cuda",
         "torch.distributions.Normal(x[0], 1).rsample(); torch.compile(model)(x)",
+        "nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()).cuda()(x).sum().backward()",
+        "rnn = nn.utils.rnn; packed = rnn.pack_padded_sequence(x.view(8, 8, -1), torch.arange(1, 9), False, False)\n"
+        "    rnn.pad_packed_sequence(nn.GRU(1024, 8).cuda()(packed)[0])[0].sum().backward()",
         "!exit 1\n    %time y = x + 1",
     ],
 )
 def test_ordinary_lines_of_a_training_loop_do_not_stop_it(kernel, lines):
     estimate = fit(kernel, f"{TRAINING}    {lines}".replace("batch_size", "64").replace("range(8)", "range(1)"))
     assert estimate["fits"] is True, estimate["problem"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        TRAINING + "    if (step + 1) % 500 == 0: model(torch.randn(10**6, 1024, device='cuda'))",
+        TRAINING.replace("batch_size", "64 if step < 500 else 10**6"),
+        f"{MODEL}with torch.no_grad():\n    rows = []\n    for _ in range(100): rows.append(model(torch.ones(256, 1024).cuda()))\n"
+        "rows = torch.cat(rows); rows @ rows.T",
+    ],
+    ids=["a rare evaluation", "a later batch size", "what the loop has gathered"],
+)
+def test_what_the_first_turns_do_not_show_is_counted(kernel, cell):
+    assert fit(kernel, cell)["fits"] is False
+
+
+def test_an_error_after_a_loop_that_was_cut_short_leaves_the_answer_open(kernel):
+    estimate = fit(kernel, f"losses = []{TRAINING}    losses.append(loss.item())\nlosses[10]")
+    assert (estimate["fits"], "(`losses[10]`): IndexError" in estimate["problem"]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("LSTMCell(1024, 1024)", "15000, 1024"),
+        ("GRUCell(1024, 1024)", "15000, 1024"),
+        ("LSTM(512, 512, 2)", "20, 512, 512"),
+    ],
+)
+def test_recurrent_layers(kernel, layer, shape):
+    cell = f"model = nn.{layer}.cuda()\nmodel(torch.randn({shape}, device='cuda'))[0].sum().backward()"
+    estimated, real = fit_models.estimated_and_real(kernel, cell)
+    assert estimated == pytest.approx(real, rel=0.15)
 
 
 def test_a_gradient_scaler_takes_its_steps(kernel):

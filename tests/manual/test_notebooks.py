@@ -1,5 +1,6 @@
 """The notebooks that ship with nbgpu, run cell by cell as a reader would."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -84,3 +85,13 @@ def test_is_valid_and_saved_without_outputs(path):
     notebook = nbformat.read(path, 4)
     nbformat.validate(notebook)
     assert not any(cell.get("outputs") for cell in notebook.cells)
+
+
+@pytest.mark.slow
+def test_will_it_fit(machine):
+    *_, too_large, here, rented, real = run_notebook(machine.kernel("torch", load=False), "will-it-fit.ipynb")
+    assert "It does not fit" in too_large.text
+    sizes = [int(re.search(r"batch_size = (\d+)", result.text)[1]) for result in (here, rented)]
+    assert 4096 < sizes[0] < 12_000 < sizes[1]
+    estimated, reserved = map(int, re.findall(r"\d+", real.stdout))
+    assert estimated == pytest.approx(reserved, rel=0.05)

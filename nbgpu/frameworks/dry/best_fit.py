@@ -6,7 +6,7 @@ import bisect
 import collections
 from typing import Any, Callable, Iterable
 
-from nbgpu.frameworks.dry.trace import Block, Peak, Trace, rows_of
+from nbgpu.frameworks.dry.trace import Allocation, HighWater, Trace, rows_of
 
 
 class _Piece:
@@ -61,10 +61,10 @@ class BestFit:
                 self.in_use_bytes += size
             address, before = address + size, piece
 
-    def holds(self, block: Block) -> bool:
+    def holds(self, block: Allocation) -> bool:
         return (block.address or block) in self._in_use
 
-    def take(self, block: Block) -> bool:
+    def take(self, block: Allocation) -> bool:
         size = rounded(block.nbytes, self.grain)
         free = self._free[self.pool_for(size)]
         index = bisect.bisect_left(free, (size,))
@@ -82,7 +82,7 @@ class BestFit:
         self.in_use_bytes += piece.size
         return True
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: Allocation) -> None:
         piece = self._in_use.pop(block.address or block, None)
         if piece is None:
             return
@@ -125,7 +125,7 @@ class BestFit:
         bisect.insort(self._free[piece.pool], (piece.size, piece.address, piece))
 
 
-def peak_in(allocator_with: Callable[[int | None], BestFit], trace: Trace, room_bytes: int | None) -> Peak:
+def peak_in(allocator_with: Callable[[int | None], BestFit], trace: Trace, room_bytes: int | None) -> HighWater:
     """With all the room that it likes, unless it gets by with what there is."""
     peak: Any = _replay(allocator_with(None), trace)
     if room_bytes is not None and peak.nbytes > room_bytes:
@@ -133,7 +133,7 @@ def peak_in(allocator_with: Callable[[int | None], BestFit], trace: Trace, room_
     return peak  # type: ignore[no-any-return]
 
 
-def _replay(allocator: BestFit, trace: Trace) -> Peak | None:
+def _replay(allocator: BestFit, trace: Trace) -> HighWater | None:
     elsewhere = {block for block in trace.found if not allocator.holds(block)}
     most_reserved, most_in_use, when = allocator.reserved_bytes, allocator.in_use_bytes, 0
     for count, (block, is_taken) in enumerate(trace.events, 1):
@@ -148,7 +148,7 @@ def _replay(allocator: BestFit, trace: Trace) -> Peak | None:
             if allocator.in_use_bytes > most_in_use:
                 most_in_use, when = allocator.in_use_bytes, count
     live = trace.live_after(when) - elsewhere
-    return Peak(most_reserved, most_in_use, rows_of(live, most_in_use, most_reserved, allocator.framework))
+    return HighWater(most_reserved, most_in_use, rows_of(live, most_in_use, most_reserved, allocator.framework))
 
 
 def rounded(size: int, grain: int) -> int:

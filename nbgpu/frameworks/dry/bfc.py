@@ -6,7 +6,7 @@ from typing import Sequence
 
 from nbgpu.frameworks.dry.best_fit import BestFit, rounded
 from nbgpu.frameworks.dry.engine import Stand
-from nbgpu.frameworks.dry.trace import Block
+from nbgpu.frameworks.dry.trace import Allocation
 from nbgpu.units import MIB
 
 _FIRST_SEGMENT, _MOST_WASTE = 2 * MIB, 128 * MIB
@@ -15,7 +15,7 @@ _FIRST_SEGMENT, _MOST_WASTE = 2 * MIB, 128 * MIB
 class Bfc(BestFit):
     grain = 256
 
-    def __init__(self, framework: str, stand: Stand, found: Sequence[Block], room_bytes: int | None) -> None:
+    def __init__(self, framework: str, stand: Stand, found: Sequence[Allocation], room_bytes: int | None) -> None:
         """Neither tells its segments, so what it holds is taken to have come by doubling, and to be filled in order."""
         super().__init__(None)
         self.framework, self.releases = framework, framework == "TensorFlow"
@@ -26,7 +26,7 @@ class Bfc(BestFit):
             self.adopt(None, None, [(min(self._next, held - self.reserved_bytes), None)])
             self._next *= 2
         unseen = max(0, in_use - sum(block.nbytes for block in found))
-        for block in (*found, *(Block(MIB) for _ in range(unseen // MIB))):
+        for block in (*found, *(Allocation(MIB) for _ in range(unseen // MIB))):
             self.take(block)
         self.room_bytes = room_bytes
 

@@ -7,8 +7,8 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 from nbgpu.frameworks.dry.files import Files
 from nbgpu.frameworks.dry.patching import Replacements
 from nbgpu.frameworks.dry.rollback import Rollback
-from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Peak
+from nbgpu.frameworks.dry.run import Rehearsal
+from nbgpu.frameworks.dry.trace import HighWater
 from nbgpu.model import Device, Pool
 
 #: The option that every engine prices by a smaller batch.
@@ -31,7 +31,7 @@ class Stand(NamedTuple):
 class Setting(NamedTuple):
     """What one run is given."""
 
-    run: Run
+    run: Rehearsal
     rollback: Rollback
     files: Files
     #: It closes once the work has ended.
@@ -58,10 +58,10 @@ class Engine:
         """Calls the work so that it fills `setting.run.trace`, and takes no GPU memory."""
         raise NotImplementedError
 
-    def peak(self, run: Run, room_bytes: int | None) -> Peak:
+    def peak(self, run: Rehearsal, room_bytes: int | None) -> HighWater:
         """It is above the room exactly if the work would fail."""
         raise NotImplementedError
 
-    def options(self, run: Run) -> dict[str, Change]:
+    def options(self, run: Rehearsal) -> dict[str, Change]:
         """Those that apply to this work, by the key that a `Variation` names them with."""
         return {}

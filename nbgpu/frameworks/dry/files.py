@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import io
+import logging
 import os
 import shutil
 import sys
 import tempfile
-from typing import Any
+from typing import Any, Iterable
 
 from nbgpu.frameworks.dry.patching import Replacements
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 
 #: The last three took `open` under a name of their own when they were imported.
 _OPENERS = {
@@ -26,12 +27,12 @@ _WRITERS = (("pyarrow.parquet", "write_table"), ("pyarrow.feather", "write_feath
 
 
 class Files:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Rehearsal) -> None:
         self._run = run
         self._new_files: set[str] = set()
         self._new_folders: list[str] = []
         self._decoys: list[str] = []
-        #: The new files as they were before any made-up value was about, such as a download.
+        #: The new files as they were before any model had run or any made-up value was about, such as a download.
         self._honest: dict[str, object] | None = None
 
     def protect(self, replacements: Replacements) -> None:
@@ -45,12 +46,24 @@ class Files:
             replacements.wrap(owner, name, self._remove)
         for name in ("rename", "replace"):
             replacements.wrap(os, name, self._rename)
+        replacements.wrap(os, "system", self._run_nothing)
         for module, name in _WRITERS:
             replacements.wrap(sys.modules.get(module), name, self.skip)
         replacements.wrap(getattr(sys.modules.get("h5py"), "File", None), "__init__", self._open_hdf5)
 
+    def hold_back(self, open_files: Iterable[Any], replacements: Replacements) -> None:
+        """Files that were opened before, and the logs."""
+        replacements.answer(logging.Logger, "handle")
+        for file in open_files:
+            if hasattr(file, "__dict__") and not file.closed and file.writable():
+                replacements.wrap(file, "write", lambda _, content: len(content))
+
     def skip(self, *args: object, **kwargs: object) -> None:
         self._run.note(f"Nothing was written or removed for {self._run.where()}.")
+
+    def _run_nothing(self, original: Any, command: object) -> int:
+        self._run.note(f"The command at {self._run.where()} was not run.")
+        return 0
 
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         is_writing = not set(mode).isdisjoint("wax+") and not isinstance(file, int)

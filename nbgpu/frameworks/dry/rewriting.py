@@ -11,20 +11,49 @@ from typing import Any, Iterable, Iterator
 
 from nbgpu.frameworks.dry.patching import Replacements
 
-#: The built-in that rewritten loops call. A name that ends in two underscores is left alone inside a class.
-SHORTENED = "__nbgpu_shortened__"
+#: The built-ins that rewritten loops call. A name that ends in two underscores is left alone inside a class.
+SHORTENED, WAY, DOUBTS = "__nbgpu_shortened__", "__nbgpu_way__", "__nbgpu_doubts__"
 #: These hide the length of their first argument.
 _WRAPPERS = ("enumerate", "zip")
+_COUNTING = (ast.Mod, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq)
+_LEAVING = (ast.Break, ast.Continue, ast.Return, ast.Raise)
 
 
 class _Shortener(ast.NodeTransformer):
-    def visit_For(self, node: ast.For) -> ast.AST:
+    def __init__(self) -> None:
+        self._counters: set[str] = set()
+
+    def _count_on(self, loop: ast.For | ast.While) -> None:
+        steps = [it.target for it in ast.walk(loop) if isinstance(it, ast.AugAssign)]
+        parts = (part for target in (getattr(loop, "target", loop), *steps) for part in ast.walk(target))
+        outer = self._counters
+        self._counters = outer | {it.id for it in parts if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
+        self.generic_visit(loop)
+        self._counters = outer
+
+    def visit_If(self, node: Any) -> ast.AST:
         self.generic_visit(node)
+        test = list(ast.walk(node.test))
+        is_on_a_counter = any(isinstance(it, ast.Name) and it.id in self._counters for it in test)
+        is_arithmetic = any(isinstance(it, _COUNTING) for it in test) and not any(
+            isinstance(it, ast.Attribute) for it in test
+        )
+        if is_on_a_counter and is_arithmetic and not any(isinstance(it, _LEAVING) for it in ast.walk(node)):
+            key = node.lineno, node.col_offset, ast.dump(node.test)
+            call: Any = _located(ast.parse(f"{WAY}({key!r}, {DOUBTS}())", mode="eval").body, node.test)
+            call.args.append(node.test)
+            node.test = call
+        return node  # type: ignore[no-any-return]
+
+    visit_IfExp = visit_If
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self._count_on(node)
         node.iter = _wrapped(node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        self.generic_visit(node)
+        self._count_on(node)
         if node.orelse:
             return node
         loop: Any = _located(ast.parse(f"for __nbgpu_turn__ in {SHORTENED}():\n if not 0: break").body[0], node.test)

@@ -8,7 +8,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import io
 import operator
+import os
 import random
 import sys
 import types
@@ -43,8 +45,14 @@ Swap = Callable[[Any], Any]
 
 
 class Rollback:
-    def __init__(self, namespace: dict[str, Any], roots: Iterable[object], arrays: tuple[type, ...]) -> None:
-        self._namespace, self._arrays = namespace, arrays
+    def __init__(
+        self, namespace: dict[str, Any], roots: Iterable[object], arrays: tuple[type, ...], named: Iterable[str] = ()
+    ) -> None:
+        """`named` are the variables that the work mentions, which are looked into however long they are."""
+        self._arrays = arrays
+        self._frames: tuple[type, ...] = tuple(
+            getattr(sys.modules.get("pandas"), it) for it in ("DataFrame", "Series") if "pandas" in sys.modules
+        )
         self._seen: dict[int, object] = {}
         self._savers: dict[type, Callable[[Any], Iterable[object]] | None] = {}
         self._undo: list[Callable[[], object]] = []
@@ -55,11 +63,25 @@ class Rollback:
         self._seen[id(namespace)] = namespace
         numpy = sys.modules.get("numpy")
         shared = [random._inst, *([numpy.random.mtrand._rand] if numpy else [])]
-        for root in (*self._save_container(dict, namespace, is_whole=True), *roots, *shared):
-            self._follow(root)
+        self._modules = set(sys.modules)
+        own = [vars(it) for it in list(sys.modules.values()) if _is_own_module(it) and vars(it) is not namespace]
+        self._most_items = MOST_OBJECTS
+        #: The named variables that cannot be put back whole.
+        self.partial = [name for name in named if not self._follow(namespace.get(name))]
+        self._most_items = MOST_ITEMS
+        for variables in (namespace, *own):
+            for root in (*self._save_container(dict, variables, is_whole=True), *roots, *shared):
+                self._follow(root)
 
     def swap_in(self, swap: Swap) -> None:
+        copies: dict[int, Any] = {}
+
         def swapped(item: Any) -> Any:
+            if issubclass(type(item), self._frames):
+                if id(item) not in copies:
+                    self._left_to_copy -= 8 * item.size
+                    copies[id(item)] = item.copy(deep=self._left_to_copy > 0)
+                return copies[id(item)]
             if issubclass(type(item), self._arrays):
                 return swap(item)
             if not issubclass(type(item), tuple) or tuple.__len__(item) > MOST_ITEMS:
@@ -82,12 +104,15 @@ class Rollback:
         return [item for item in self._seen.values() if issubclass(type(item), kind)]
 
     def put_back(self) -> None:
+        for name in set(sys.modules) - self._modules:  # it may have made stand-ins as it was imported
+            if _is_own_module(sys.modules[name]):
+                del sys.modules[name]
         for undo in self._undo:
             undo()
         for array in self._too_large:  # an array comes before its views, which cannot be writable without it
             array.flags.writeable = True
 
-    def _follow(self, root: object) -> None:
+    def _follow(self, root: object) -> bool:
         waiting, seen, savers = collections.deque([root]), self._seen, self._savers
         most = len(seen) + MOST_OBJECTS
         while waiting and len(seen) < most:
@@ -99,6 +124,7 @@ class Rollback:
             if saver is not None and id(item) not in seen:
                 seen[id(item)] = item
                 waiting.extend(saver(item))
+        return not waiting and not (hasattr(type(root), "__next__") and not isinstance(root, io.IOBase))
 
     def _saver_for(self, kind: type) -> Callable[[Any], Iterable[object]] | None:
         kinds = kinds_of(kind)
@@ -108,6 +134,8 @@ class Rollback:
             **{name: functools.partial(_linked, links) for name, links in _LINKS.items()},
             **{name: functools.partial(self._save_generator, *calls) for name, calls in _GENERATORS.items()},
             "builtins.tuple": lambda items: tuple.__iter__(items) if tuple.__len__(items) <= MOST_ITEMS else (),
+            "_io._IOBase": lambda file: (),
+            "torch.RemovableHandle": lambda handle: [handle.hooks_dict_ref()],
             "builtins.cell": self._save_cell,
             "builtins.type": self._save_class,
             "functools._lru_cache_wrapper": self._save_cache,
@@ -123,8 +151,13 @@ class Rollback:
     def _save_object(self, base: Any, item: Any) -> Iterable[object]:
         inside = [*self._save_container(base, item)] if base else []
         if type(item) not in _CONTAINERS:
+            self._undo.append(functools.partial(_set_class, item, type(item)))
             with contextlib.suppress(AttributeError):
                 inside.append(object.__getattribute__(item, "__dict__"))
+            for slot in _slots_of(type(item)):
+                with contextlib.suppress(AttributeError):  # not set
+                    inside.append(slot.__get__(item))
+                    self._undo.append(functools.partial(slot.__set__, item, inside[-1]))
         return inside
 
     def _save_container(self, base: Any, container: Any, is_whole: bool = False) -> Iterable[object]:
@@ -132,9 +165,9 @@ class Rollback:
         if not is_whole and issubclass(base, dict) and dict.__contains__(container, "__builtins__"):
             return ()  # a module's globals
         self._undo.append(functools.partial(_fill, base, container, items))
-        if len(items) > MOST_ITEMS and not is_whole:
+        if len(items) > self._most_items and not is_whole:
             return ()
-        if any(issubclass(kind, (*self._arrays, tuple)) for kind in set(map(type, items))):
+        if any(issubclass(kind, (*self._arrays, *self._frames, tuple)) for kind in set(map(type, items))):
             self._holders.append(container)
         return items
 
@@ -149,6 +182,8 @@ class Rollback:
         fields = dict(vars(kind)) if _is_users(kind) else {}
 
         def undo() -> None:
+            for name in set(vars(kind)) - set(fields) if fields else ():
+                delattr(kind, name)
             for name, value in fields.items():
                 if vars(kind).get(name) is not value:
                     setattr(kind, name, value)
@@ -190,9 +225,25 @@ def _linked(names: tuple[str, ...], item: Any) -> Iterable[object]:
 
 
 def _is_users(kind: type) -> bool:
-    name = module_of(kind)
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return name == "__main__" or (isinstance(file, str) and not is_installed(file) and not name.startswith("nbgpu."))
+    return module_of(kind) == "__main__" or _is_own_module(sys.modules.get(module_of(kind)))
+
+
+def _is_own_module(module: Any) -> bool:
+    fields = vars(module) if type(module) is types.ModuleType else {}
+    file, name = fields.get("__file__"), str(fields.get("__name__"))
+    is_source = isinstance(file, str) and os.path.isabs(file) and not is_installed(file)
+    return is_source and name.partition(".")[0] != "nbgpu"
+
+
+@functools.lru_cache(maxsize=None)
+def _slots_of(kind: type) -> list[Any]:
+    fields = (field for base in kind.__mro__ if "__slots__" in vars(base) for field in vars(base).values())
+    return [field for field in fields if isinstance(field, types.MemberDescriptorType)]
+
+
+def _set_class(item: Any, kind: type) -> None:
+    if type(item) is not kind:
+        object.__setattr__(item, "__class__", kind)
 
 
 def _base_of(kind: type) -> Any:

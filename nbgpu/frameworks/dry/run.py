@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import linecache
+import os
 import sys
 import textwrap
 import time
@@ -25,7 +26,7 @@ class Settled(BaseException):
     """Leaves a library's loop once its peak has settled."""
 
 
-class Site(NamedTuple):
+class BranchSite(NamedTuple):
     file: str
     line: int
 
@@ -40,7 +41,7 @@ class Variation(NamedTuple):
     all_on_card: bool = False
     #: What a whole number is taken to be when it has no value, and the lines that take their other branch.
     whole_number: int = 1
-    flipped: frozenset[Site] = frozenset()
+    flipped: frozenset[BranchSite] = frozenset()
 
 
 class Growth(NamedTuple):
@@ -53,13 +54,13 @@ class Growth(NamedTuple):
 class Doubt(NamedTuple):
     """A moment at which the work used a value that a dry run does not have."""
 
-    site: Site
+    site: BranchSite
     where: str
     is_users: bool
     blocks_taken: int
 
 
-class Run:
+class Rehearsal:
     def __init__(self, variation: Variation, own_globals: dict[str, Any], seconds: float) -> None:
         self.variation, self.trace = variation, Trace()
         self._own_globals, self._seconds = own_globals, seconds
@@ -68,7 +69,7 @@ class Run:
         self.problem: str | None = None
         self.is_error = False
         self.notes: dict[str, None] = {}
-        self.is_rough = self.was_cut = False
+        self.is_rough = self.was_cut = self.was_left = False
         self.growth: Growth | None = None
         self.branches: list[Doubt] = []
         self.whole_numbers: list[Doubt] = []
@@ -84,7 +85,12 @@ class Run:
         #: The varied variable's own value, once the work has reached it.
         self.written_value: int | None = None
         #: The branch that was taken blind just before the work raised.
-        self.suspect: Site | None = None
+        self.suspect: BranchSite | None = None
+        #: Set where the work raised only after a loop had been cut short, so that what was counted still stands.
+        self.lost_from: str | None = None
+        #: The ways that each `if` on a loop's counters has gone, and those that are to go the other way once.
+        self.ways: dict[object, set[bool]] = {}
+        self.forced: set[object] = set()
         #: The count of optimiser steps when a loop of the user's last turned, or the peak last rose.
         self.steps_at_news = 0
 
@@ -131,13 +137,13 @@ class Run:
         frame, line = next(it for it in _running() if not _is_plumbing(str(it[0].f_globals.get("__name__"))))
         file = frame.f_code.co_filename
         is_users = frame.f_globals is self._own_globals or not is_installed(file)
-        return Doubt(Site(file, line), self.where(), is_users, len(self.trace.taken))
+        return Doubt(BranchSite(file, line), self.where(), is_users, len(self.trace.taken))
 
 
 @functools.lru_cache(maxsize=None)
 def is_installed(file: str) -> bool:
     """Whether it is a library's or Python's own, and not the user's."""
-    return "-packages" in file or file.startswith((str(functools.__file__)[: -len("functools.py")], "<frozen"))
+    return "-packages" in os.path.realpath(file) or file.startswith((os.path.dirname(os.__file__), "<frozen"))
 
 
 def _is_plumbing(module: str) -> bool:

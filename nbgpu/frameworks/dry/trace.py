@@ -8,7 +8,7 @@ from typing import Iterable, NamedTuple
 from nbgpu.model import Category, Held
 
 
-class Block:
+class Allocation:
     __slots__ = ("address", "category", "is_live", "name", "nbytes", "outlives")
 
     def __init__(self, nbytes: int, category: Category = Category.DATA, address: int | None = None) -> None:
@@ -19,12 +19,12 @@ class Block:
         self.name: str | None = None
         self.is_live = True
         #: Blocks that stand for the turns of a loop that were not run, and go when this one does.
-        self.outlives: tuple[Block, ...] = ()
+        self.outlives: tuple[Allocation, ...] = ()
 
 
 class Event(NamedTuple):
     #: None where the framework's cache is emptied.
-    block: Block | None
+    block: Allocation | None
     is_taken: bool = False
 
 
@@ -32,9 +32,9 @@ class Trace:
     def __init__(self) -> None:
         self.events: list[Event] = []
         #: The blocks that were there before, as far as the dry run has met them.
-        self.found: list[Block] = []
+        self.found: list[Allocation] = []
         #: The new ones, in order.
-        self.taken: list[Block] = []
+        self.taken: list[Allocation] = []
         #: Both are counted from what was in use before.
         self.live_bytes = self.peak_bytes = 0
         #: The framework's number for the card, once the work has used one.
@@ -46,8 +46,8 @@ class Trace:
         self.depth = 0
         self.is_over = False
 
-    def take(self, nbytes: int, category: Category = Category.DATA) -> Block:
-        block = Block(nbytes, category)
+    def take(self, nbytes: int, category: Category = Category.DATA) -> Allocation:
+        block = Allocation(nbytes, category)
         self.events.append(Event(block, True))
         self.taken.append(block)
         self.live_bytes += nbytes
@@ -55,7 +55,7 @@ class Trace:
             self.peak_bytes = self.live_bytes
         return block
 
-    def free(self, block: Block) -> None:
+    def free(self, block: Allocation) -> None:
         if block.is_live and not self.is_over:
             block.is_live = False
             self.events.append(Event(block))
@@ -67,7 +67,7 @@ class Trace:
         for block in [self.take(nbytes, category) for nbytes in sizes if nbytes]:
             self.free(block)
 
-    def live_after(self, events: int) -> set[Block]:
+    def live_after(self, events: int) -> set[Allocation]:
         live = set(self.found)
         for block, is_taken in self.events[:events]:
             if block is not None:
@@ -75,14 +75,14 @@ class Trace:
         return live
 
 
-class Peak(NamedTuple):
+class HighWater(NamedTuple):
     nbytes: int
     #: Of that, what is in use. The rest is the allocator's cache.
     in_use_bytes: int
     held: tuple[Held, ...]
 
 
-def rows_of(blocks: Iterable[Block], in_use_bytes: int, nbytes: int, framework: str) -> tuple[Held, ...]:
+def rows_of(blocks: Iterable[Allocation], in_use_bytes: int, nbytes: int, framework: str) -> tuple[Held, ...]:
     """They add up to `nbytes`."""
     sums: dict[tuple[Category, tuple[str, ...]], int] = collections.Counter()
     for block in blocks:
@@ -93,7 +93,7 @@ def rows_of(blocks: Iterable[Block], in_use_bytes: int, nbytes: int, framework: 
     return tuple(Held(category, count, names) for (category, names), count in sums.items())
 
 
-def plain_peak(trace: Trace, in_use_before: int, held_before: int, framework: str) -> Peak:
+def plain_peak(trace: Trace, in_use_before: int, held_before: int, framework: str) -> HighWater:
     """For an allocator that is not modelled: the most in use at once, or what it holds already if that is more."""
     live = most = when = 0
     for count, (block, is_taken) in enumerate(trace.events, 1):
@@ -103,4 +103,4 @@ def plain_peak(trace: Trace, in_use_before: int, held_before: int, framework: st
                 most, when = live, count
     in_use = in_use_before + most
     nbytes = max(in_use, held_before)
-    return Peak(nbytes, in_use, rows_of(trace.live_after(when), in_use, nbytes, framework))
+    return HighWater(nbytes, in_use, rows_of(trace.live_after(when), in_use, nbytes, framework))

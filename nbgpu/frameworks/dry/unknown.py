@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, Callable
 
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
@@ -13,9 +13,9 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 class Unknown(float):
     """Passes for 1, stays unknown in arithmetic, and tells the run when a branch or a size is made of it."""
 
-    _run: Run
+    _run: Rehearsal
 
-    def __new__(cls, run: Run) -> Unknown:
+    def __new__(cls, run: Rehearsal) -> Unknown:
         number = super().__new__(cls, 1)
         number._run = run
         run.on_leak()

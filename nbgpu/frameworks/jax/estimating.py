@@ -15,8 +15,8 @@ from jax.extend import backend
 from nbgpu.frameworks.dry.best_fit import peak_in
 from nbgpu.frameworks.dry.bfc import Bfc
 from nbgpu.frameworks.dry.engine import Engine, Setting, Stand
-from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Block, Peak
+from nbgpu.frameworks.dry.run import Rehearsal
+from nbgpu.frameworks.dry.trace import Allocation, HighWater
 from nbgpu.frameworks.dry.unknown import Unknown
 from nbgpu.model import Category
 from nbgpu.units import MIB
@@ -25,7 +25,7 @@ _OF_A_MODEL = ("dot_general", "conv_general_dilated")
 
 
 class _Array(core.Tracer):  # type: ignore[misc]
-    def __init__(self, trace: _Shapes, outline: Any, block: Block) -> None:
+    def __init__(self, trace: _Shapes, outline: Any, block: Allocation) -> None:
         self._trace, self.outline, self.block = trace, outline, block
 
     @property
@@ -50,6 +50,9 @@ class _Array(core.Tracer):  # type: ignore[misc]
     def __array__(self, *args: object, **kwargs: object) -> Any:
         return sys.modules["numpy"].full(self.shape, int(self.item()) - 1, self.dtype)
 
+    def tolist(self) -> Any:
+        return self.__array__().tolist()
+
     def __format__(self, spec: str) -> str:
         return "?"
 
@@ -60,7 +63,7 @@ class _Array(core.Tracer):  # type: ignore[misc]
 
 
 class _Shapes(core.Trace):  # type: ignore[misc]
-    def __init__(self, run: Run, temporaries: Callable[[Any, Any], int]) -> None:
+    def __init__(self, run: Rehearsal, temporaries: Callable[[Any, Any], int]) -> None:
         super().__init__()
         self.run, self._temporaries = run, temporaries
         self._stand_ins: dict[int, _Array] = {}
@@ -68,7 +71,7 @@ class _Shapes(core.Trace):  # type: ignore[misc]
     def stand_in(self, array: Any) -> Any:
         if id(array) not in self._stand_ins and not array.is_deleted():
             is_there = all(device.platform == "gpu" for device in array.devices())
-            block = Block(array.nbytes) if is_there else self.run.trace.take(array.nbytes)
+            block = Allocation(array.nbytes) if is_there else self.run.trace.take(array.nbytes)
             self.run.trace.found += [block] * is_there
             self._stand_ins[id(array)] = _Array(self, jax.typeof(array), block)
         return self._stand_ins.get(id(array), array)
@@ -124,10 +127,11 @@ class JaxEngine(Engine):
 
     def perform(self, setting: Setting, work: Callable[[], None]) -> None:
         run, ending = setting.run, setting.replacements
+        ending.callback(_reset_config, dict(jax.config.values))
         if not xla_bridge.backends_are_initialized():  # starting them all would open a context
-            ending.callback(jax.config.update, "jax_platforms", jax.config.jax_platforms)
             ending.callback(backend.clear_backends)
             jax.config.update("jax_platforms", "cpu")
+            ending.wrap(jax, "devices", lambda devices, *args: devices())
         if jax.default_backend() != "gpu":
             run.note("JAX has not started on a card, so this is from its compiler for the CPU.", is_rough=True)
         shapes = _Shapes(run, self._temporaries)
@@ -143,8 +147,14 @@ class JaxEngine(Engine):
                         leaf.block.name = name
         run.trace.is_over = True
 
-    def peak(self, run: Run, room_bytes: int | None) -> Peak:
+    def peak(self, run: Rehearsal, room_bytes: int | None) -> HighWater:
         return peak_in(functools.partial(Bfc, "JAX", self.stand, run.trace.found), run.trace, room_bytes)
+
+
+def _reset_config(values: dict[str, Any]) -> None:
+    for name, value in jax.config.values.items():
+        if values.get(name, value) != value:
+            jax.config.update(name, values[name])
 
 
 def _bytes_of(outline: Any) -> int:

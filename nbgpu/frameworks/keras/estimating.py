@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import math
@@ -18,8 +19,8 @@ from nbgpu.frameworks.dry.best_fit import peak_in
 from nbgpu.frameworks.dry.bfc import Bfc
 from nbgpu.frameworks.dry.engine import Engine, Setting, Stand
 from nbgpu.frameworks.dry.patching import Replacements
-from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Block, Peak
+from nbgpu.frameworks.dry.run import Rehearsal
+from nbgpu.frameworks.dry.trace import Allocation, HighWater
 from nbgpu.frameworks.dry.unknown import Unknown
 from nbgpu.frameworks.keras import step_graph
 from nbgpu.model import Category
@@ -49,18 +50,20 @@ class KerasEngine(Engine):
             ending.wrap(keras.Model, name, functools.partial(calls.perform, name))
         for owner, name in ((tf.GradientTape, "__enter__"), *((keras.Model, f"{it}_on_batch") for it in _ON_BATCH)):
             ending.wrap(owner, name, functools.partial(_only_inside_a_model, run))
+        setting.rollback.swap_in(lambda it: it)
         run.is_rough = True
         work()
         if run.trace.card is None:
             run.problem = run.problem or f"Nothing was counted: {_ONLY_THESE}."
 
-    def peak(self, run: Run, room_bytes: int | None) -> Peak:
+    def peak(self, run: Rehearsal, room_bytes: int | None) -> HighWater:
         return peak_in(functools.partial(Bfc, "TensorFlow", self.stand, run.trace.found), run.trace, room_bytes)
 
 
 class _Fitting:
     def __init__(self, setting: Setting) -> None:
         self._run, self._trace, self._variables = setting.run, setting.run.trace, setting.variables
+        self._evaluate = keras.Model.evaluate
         self._old = {id(it) for it in setting.rollback.instances_of(keras.Variable)}
 
     def perform(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -86,19 +89,25 @@ class _Fitting:
         step_graph.replay(step, trace, self._name_of(model))
         if name == "predict":
             trace.use_briefly([copies[-1].nbytes], Category.DATA)
+        held_out = given.get("validation_data") or (data if given.get("validation_split") else None)
+        if held_out is not None:
+            arrays = held_out[:2] if isinstance(held_out, (tuple, list)) else (held_out,)
+            self.perform(
+                "evaluate", self._evaluate, model, *arrays, batch_size=given.get("validation_batch_size") or size
+            )
         for copy in copies:
             trace.free(copy)
         self._run.was_cut, unknown = True, Unknown(self._run)
         if name != "fit":
             return results if name == "predict" else [unknown] * 2 if len(model.metrics) > 1 else unknown
         history = keras.callbacks.History()
-        history.history = {"loss": [unknown]}
+        history.history = collections.defaultdict(lambda: [unknown], loss=[unknown])
         return history
 
     def _take_weights(self, model: Any, trains: bool) -> None:
         for weight in model.weights:
             if "_nbgpu_block" not in vars(weight):
-                block = Block(_bytes_on_card(weight), Category.WEIGHTS)
+                block = Allocation(_bytes_on_card(weight), Category.WEIGHTS)
                 if id(weight) in self._old and "GPU" in weight.value.device:
                     self._trace.found.append(block)
                 else:
@@ -115,7 +124,7 @@ class _Fitting:
         return next((name for name, value in self._variables().items() if value is model), None)
 
 
-def _only_inside_a_model(run: Run, original: Any, *args: Any, **kwargs: Any) -> Any:
+def _only_inside_a_model(run: Rehearsal, original: Any, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs) if run.trace.depth else run.stop(_ONLY_THESE)
 
 

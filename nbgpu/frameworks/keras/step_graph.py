@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from nbgpu.frameworks.dry.trace import Block, Trace
+from nbgpu.frameworks.dry.trace import Allocation, Trace
 from nbgpu.model import Category
 
 #: Their result is their first input's memory.
@@ -58,7 +58,7 @@ def replay(step: StepGraph, trace: Trace, model_name: str | None) -> None:
             is_alias = operation.type in _ALIASES
             owners[result.name] = owners[operation.inputs[number].name] if is_alias else result.name
     uses = collections.Counter(owners[it.name] for it in (*ends, *(it for op in operations for it in _read_by(op))))
-    blocks: dict[str, Block] = {}
+    blocks: dict[str, Allocation] = {}
     weights, gradients = {it.name for it in step.weights}, {owners[it.name] for it in step.gradients}
     for operation in operations:
         uses.subtract(owners[it.name] for it in _read_by(operation))

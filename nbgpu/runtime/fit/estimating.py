@@ -10,13 +10,13 @@ from typing import Iterator, NamedTuple
 
 from nbgpu.diagnosis.room.held import tidied
 from nbgpu.frameworks.dry.engine import ACCUMULATION, Engine
-from nbgpu.frameworks.dry.run import Run, Variation
-from nbgpu.frameworks.dry.trace import Peak
+from nbgpu.frameworks.dry.run import Rehearsal, Variation
+from nbgpu.frameworks.dry.trace import HighWater
 from nbgpu.frameworks.registry import DRY_RUNS, DryRun
 from nbgpu.model.estimate import Estimate, Option
 from nbgpu.runtime.fit import search
 from nbgpu.runtime.fit.runner import Runner
-from nbgpu.runtime.fit.stand import Cards, Space, Surroundings
+from nbgpu.runtime.fit.stand import Premises, Space, Spaces
 from nbgpu.runtime.fit.work import Work
 from nbgpu.units import BadInput, format_bytes, quote
 
@@ -32,22 +32,22 @@ class NoDryRun(Exception):
     """The message is one sentence, for the user."""
 
 
-class Outcome(NamedTuple):
-    run: Run
-    peak: Peak
+class Priced(NamedTuple):
+    run: Rehearsal
+    peak: HighWater
     fits: bool | None
 
 
 class Estimator:
-    def __init__(self, here: Surroundings, work: Work, card_bytes: int | None, seconds: float) -> None:
+    def __init__(self, here: Premises, work: Work, card_bytes: int | None, seconds: float) -> None:
         kind = _kind_for(work)
         self.framework, self._work = kind.framework, work
-        self.cards = Cards(here, kind.framework, card_bytes)
+        self.cards = Spaces(here, kind.framework, card_bytes)
         self.engine: Engine = getattr(importlib.import_module(kind.module), kind.engine)(self.cards.stand)
         self.runner = Runner(self.engine, work, seconds)
         self.has_resized_a_loader = False
 
-    def as_written(self) -> Run:
+    def as_written(self) -> Rehearsal:
         run = self.runner.run(Variation())
         if run.trace.card is None and run.problem is None and self.framework == "PyTorch":
             run = self.runner.run(run.variation._replace(all_on_card=True))
@@ -55,23 +55,23 @@ class Estimator:
                 run.note("The work asks for no card, so this is for its models and their inputs moved to one.")
         return run
 
-    def space_of(self, run: Run) -> Space:
+    def space_of(self, run: Rehearsal) -> Space:
         return self.cards.space_on(run.trace.card or 0)
 
-    def outcome(self, run: Run, spare_share: float = 0) -> Outcome:
+    def outcome(self, run: Rehearsal, spare_share: float = 0) -> Priced:
         room = self.space_of(run).nbytes
         room = room and int(room * (1 - spare_share))
         peak = self.engine.peak(run, room)
-        return Outcome(run, peak, None if room is None else peak.nbytes <= room)
+        return Priced(run, peak, None if room is None else peak.nbytes <= room)
 
-    def with_value(self, base: Run, value: int, option: str | None = None) -> Run:
+    def with_value(self, base: Rehearsal, value: int, option: str | None = None) -> Rehearsal:
         is_batch = self._work.knob_is_a_batch or base.written_value is None
         batches = (_value_in(base) or 0, value) if is_batch else None
         run = self.runner.run(base.variation._replace(value=value, batches=batches, option=option))
         self.has_resized_a_loader = self.has_resized_a_loader or "resized loader" in run.traits
         return run
 
-    def depends_on_data(self, base: Outcome) -> str | None:
+    def depends_on_data(self, base: Priced) -> str | None:
         """Runs it again with other answers for the values that it read, to see whether they matter."""
         run, variation = base.run, base.run.variation
         if run.whole_numbers:
@@ -95,7 +95,7 @@ class Estimator:
                 return doubts[some[0]].where
         return None
 
-    def options(self, base: Outcome) -> Iterator[Option]:
+    def options(self, base: Priced) -> Iterator[Option]:
         for key, (label, changes_results) in self.engine.options(base.run).items():
             if key == ACCUMULATION:
                 batch = _value_in(base.run) or 1
@@ -110,7 +110,7 @@ class Estimator:
             if run.problem is None and found.peak.in_use_bytes < (1 - _SAME_SHARE) * base.peak.in_use_bytes:
                 yield Option(label, found.peak.nbytes, changes_results, found.fits)
 
-    def largest(self, base: Run, start: int, room_bytes: int, spare_share: float) -> search.Largest:
+    def largest(self, base: Rehearsal, start: int, room_bytes: int, spare_share: float) -> search.Largest:
         def attempt(value: int) -> search.Tried:
             run = base if value == start else self.with_value(base, value)
             if run.problem is not None:
@@ -121,7 +121,7 @@ class Estimator:
         return search.largest(attempt, start, int(room_bytes * (1 - 3 * spare_share)))
 
 
-def estimate(here: Surroundings, work: Work, card_bytes: int | None = None, varies: bool = False) -> Estimate:
+def estimate(here: Premises, work: Work, card_bytes: int | None = None, varies: bool = False) -> Estimate:
     try:
         estimator = Estimator(here, work, card_bytes, _SECONDS_FOR_A_RUN)
     except NoDryRun as refusal:
@@ -141,13 +141,18 @@ def estimate(here: Surroundings, work: Work, card_bytes: int | None = None, vari
     return dataclasses.replace(found, options=tuple(estimator.options(base)))
 
 
-def _with_verdict(found: Estimate, base: Outcome) -> Estimate:
+def _with_verdict(found: Estimate, base: Priced) -> Estimate:
     run, peak, fits = base
     notes, problem, room = list(run.notes), None, found.room_bytes
     if room is None:
         problem = "There is no card here to compare it with; %%gpu_fit --on 24GB answers for one of that size."
     elif not fits:
         problem = f"That is {format_bytes(peak.nbytes - room)} too much."
+    elif run.lost_from is not None:
+        fits, problem = (
+            None,
+            f"It fits as far as it was counted. With its loops cut short, it stopped at {run.lost_from}.",
+        )
     if run.growth is not None:
         where, each, turns = run.growth
         growing = f"Memory is growing by {format_bytes(each)} with each turn of {where}"
@@ -174,11 +179,11 @@ def _with_verdict(found: Estimate, base: Outcome) -> Estimate:
     )
 
 
-def _with_largest(found: Estimate, estimator: Estimator, run: Run, name: str) -> Estimate:
+def _with_largest(found: Estimate, estimator: Estimator, run: Rehearsal, name: str) -> Estimate:
     start = run.written_value or (run.loader_batch if name == "batch_size" else None)
     if start is None or start < 1:
         raise BadInput(f"{quote(name)} is not a whole number above 0, in this cell or before it.")
-    if found.room_bytes is None:
+    if found.room_bytes is None or run.lost_from is not None:
         return found
     value, is_level = estimator.largest(run, start, found.room_bytes, SPARE_SHARE * (5 if run.is_rough else 1))
     if is_level and value == start:
@@ -193,7 +198,7 @@ def _with_largest(found: Estimate, estimator: Estimator, run: Run, name: str) ->
     return dataclasses.replace(found, largest=largest, notes=(*filter(None, [note]), *found.notes))
 
 
-def _value_in(run: Run) -> int | None:
+def _value_in(run: Rehearsal) -> int | None:
     return run.written_value or run.loader_batch
 
 

@@ -11,10 +11,10 @@ import time
 import traceback
 from typing import Any
 
-from nbgpu.frameworks.dry.run import Run, Variation
+from nbgpu.frameworks.dry.run import Rehearsal, Variation
 from nbgpu.frameworks.threads import is_users_only_thread
 from nbgpu.runtime.fit.estimating import Estimator, NoDryRun
-from nbgpu.runtime.fit.stand import Surroundings
+from nbgpu.runtime.fit.stand import Premises
 from nbgpu.runtime.fit.work import Work
 from nbgpu.runtime.voice import Voice
 from nbgpu.runtime.workspace import Workspace
@@ -23,7 +23,7 @@ from nbgpu.values import Value
 _SECONDS = 3
 
 
-class _Step(Work):
+class _ModelStep(Work):
     def __init__(self, workspace: Workspace, model: Any, inputs: Any, written: int, trains: bool) -> None:
         super().__init__(workspace)
         self._model, self._inputs, self._written, self._trains = model, inputs, written, trains
@@ -33,7 +33,7 @@ class _Step(Work):
     def libraries(self) -> set[str]:
         return {"torch"}
 
-    def perform(self, run: Run) -> None:
+    def perform(self, run: Rehearsal) -> None:
         from nbgpu.frameworks.pytorch.dry.step import take_steps
 
         if self._trains and not self._optimisers:
@@ -53,7 +53,7 @@ class _Step(Work):
 
 
 class FailedStep:
-    def __init__(self, here: Surroundings, voice: Voice, error: BaseException) -> None:
+    def __init__(self, here: Premises, voice: Voice, error: BaseException) -> None:
         self._here, self._voice, self._error = here, voice, error
         self._estimator: Estimator | None = None
         self._deadline = 0.0
@@ -70,9 +70,11 @@ class FailedStep:
     def _measure(self, written: int, batch: int, trains: bool) -> int | None:
         if self._estimator is None:
             call = _outermost_call(self._error)
-            if call is None or not is_users_only_thread():
+            if call is None or not is_users_only_thread(beside=("tqdm",)):
                 return None
-            self._estimator = Estimator(self._here, _Step(self._here.workspace, *call, written, trains), None, _SECONDS)
+            self._estimator = Estimator(
+                self._here, _ModelStep(self._here.workspace, *call, written, trains), None, _SECONDS
+            )
             self._deadline = time.monotonic() + _SECONDS
         self._estimator.runner.seconds = self._deadline - time.monotonic()
         run = self._estimator.runner.run_once(Variation(batch))

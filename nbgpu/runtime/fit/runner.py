@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import gc
+import io
 import signal
 import sys
 import threading
@@ -15,7 +17,7 @@ from nbgpu.frameworks.dry.engine import Engine, Setting
 from nbgpu.frameworks.dry.files import Files
 from nbgpu.frameworks.dry.patching import Replacements
 from nbgpu.frameworks.dry.rollback import Rollback
-from nbgpu.frameworks.dry.run import Run, Stopped, Variation
+from nbgpu.frameworks.dry.run import Rehearsal, Stopped, Variation
 from nbgpu.runtime.fit.work import Work
 
 #: Each `assert` on a value that is not there costs a run.
@@ -27,7 +29,7 @@ class Runner:
         self._engine, self._work, self.seconds = engine, work, seconds
         self._is_working = self._was_interrupted = False
 
-    def run(self, variation: Variation) -> Run:
+    def run(self, variation: Variation) -> Rehearsal:
         """Where the work raises straight after a blind branch, as an `assert` does, the other one is taken."""
         run = self.run_once(variation)
         for _ in range(_MOST_RETRIES):
@@ -36,22 +38,29 @@ class Runner:
             run = self.run_once(run.variation._replace(flipped=run.variation.flipped | {run.suspect}))
         return run
 
-    def run_once(self, variation: Variation) -> Run:
+    def run_once(self, variation: Variation) -> Rehearsal:
         engine, work = self._engine, self._work
-        run = Run(variation, work.globals, self.seconds)
+        run = Rehearsal(variation, work.globals, self.seconds)
         with self._holding_interrupts(), Replacements() as replacements:
+            self._silence(replacements)
+            # A progress bar that was left midway prints as it is collected.
+            replacements.callback(lambda: (run.problem or run.was_left) and gc.collect())
             files = Files(run)
             files.protect(replacements)
-            rollback = Rollback(work.globals, [*work.roots, *engine.shared_state], engine.arrays)
+            rollback = Rollback(work.globals, [*work.roots, *engine.shared_state], engine.arrays, work.names)
             replacements.callback(rollback.put_back)
             replacements.callback(setattr, run.trace, "is_over", True)
-            self._silence(replacements)
+            files.hold_back(rollback.instances_of(io.IOBase), replacements)
+            if rollback.partial:
+                run.note(f"What the work changed in `{'`, `'.join(rollback.partial)}` could not all be put back.")
+            replacements.set(builtins, rewriting.WAY, functools.partial(loops.way, run))
+            replacements.set(builtins, rewriting.DOUBTS, run.branches.__len__)
             replacements.set(builtins, rewriting.SHORTENED, functools.partial(loops.shortened, run))
             rewriting.shorten_functions([*work.globals.values(), *work.roots], work.globals, replacements)
             engine.perform(Setting(run, rollback, files, replacements, work.variables), lambda: self._perform(run))
         return run
 
-    def _perform(self, run: Run) -> None:
+    def _perform(self, run: Rehearsal) -> None:
         try:
             self._is_working = True
             if not self._was_interrupted:

@@ -25,7 +25,7 @@ _CONTEXT_BYTES, _CONTEXT_SHARE, _RESERVE_SHARE = 128 * MIB, 0.01, 0.02
 _JAX_SHARE, _TENSORFLOW_SHARE = 0.75, 0.9
 
 
-class Surroundings(NamedTuple):
+class Premises(NamedTuple):
     workspace: Workspace
     frameworks: Frameworks
     settings: Settings
@@ -44,8 +44,8 @@ def parse_card(text: str) -> int:
     return nbytes
 
 
-class Cards:
-    def __init__(self, here: Surroundings, framework: str, other_bytes: int | None) -> None:
+class Spaces:
+    def __init__(self, here: Premises, framework: str, other_bytes: int | None) -> None:
         self._framework, self._other_bytes = framework, other_bytes
         self._limit = here.settings.limit
         snapshot, order = here.snapshot(), cuda.order()

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib.util
 import inspect
 import linecache
+import os
+import re
+import traceback
 import types
+from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
 
 from nbgpu.diagnosis.code.parsing import NoRewrite, parsed
 from nbgpu.frameworks.dry.rewriting import with_short_loops
-from nbgpu.frameworks.dry.run import Run, Settled, is_installed
+from nbgpu.frameworks.dry.run import Rehearsal, Settled, is_installed
 from nbgpu.runtime.failures.batch_variable import BATCH_NAME, globals_read_by, read_by_functions
 from nbgpu.runtime.guard.variable import VariablePath, parse_variable, variable_at
 from nbgpu.runtime.workspace import Workspace
@@ -20,6 +25,8 @@ from nbgpu.values import Value, kinds_of
 
 _LONGEST_CELL = 200_000
 _FILE = "<gpu_fit>"
+#: They may well fail on the lists of a loop that was cut short, and take nothing of the card.
+_REPORTING = ("matplotlib", "seaborn", "sklearn", "pandas", "numpy")
 _TIMING = ("%%time", "%%capture", "%%gpu_guard")
 
 
@@ -28,6 +35,8 @@ class Work:
         self.workspace, self.globals = workspace, workspace.globals
         #: What it can reach beside the variables.
         self.roots: list[object] = []
+        #: The variables that it mentions.
+        self.names: list[str] = []
         #: The name of what a `Variation`'s value is given to.
         self.knob: str | None = None
 
@@ -42,7 +51,7 @@ class Work:
     def variables(self) -> Mapping[str, Any]:
         return self.workspace.variables()
 
-    def perform(self, run: Run) -> None:
+    def perform(self, run: Rehearsal) -> None:
         raise NotImplementedError
 
     def _read_through(self, names: list[str]) -> list[VariablePath]:
@@ -60,6 +69,7 @@ class CellWork(Work):
         names = set(globals_read_by(compile(tree, _FILE, "exec", dont_inherit=True)))
         paths = [path for path in map(variable_at, ast.walk(tree)) if path is not None and path.name in names]
         self._read = [*paths, *self._read_through([path.name for path in paths])]
+        self.names = list(dict.fromkeys(path.name for path in self._read))
         self._imports = [node for node in tree.body if isinstance(node, (ast.Import, ast.ImportFrom))]
         self._variable = self._knob_variable(tree, varied)
         keywords = [node.arg for node in _literal_keywords(tree) if varied in (None, node.arg)]
@@ -70,15 +80,15 @@ class CellWork(Work):
             self.knob, self._variable = self._keyword or varied, None
 
     def libraries(self) -> set[str]:
-        """It makes the cell's imports, which are slow inside a dry run."""
+        """It makes the cell's imports of libraries, which are slow inside a dry run."""
         imported: dict[str, Any] = {}
-        for statement in self._imports:
+        for statement in (part for it in self._imports for part in _of_libraries(it)):
             with contextlib.suppress(Exception):  # the run will meet it again
                 exec(compile(ast.Module([statement], []), _FILE, "exec"), imported)
         values = [*imported.values(), *(self.workspace.namespace.get(path.name) for path in self._read)]
         return {library for value in values for library in _libraries_of(value)}
 
-    def perform(self, run: Run) -> None:
+    def perform(self, run: Rehearsal) -> None:
         linecache.cache[_FILE] = (0, None, [f"{line}\n" for line in self._typed], _FILE)
         skipped = [n for n, (a, b) in enumerate(zip(self._typed, self._python.split("\n")), 1) if _is_left_out(a, b)]
         if skipped:
@@ -96,7 +106,7 @@ class CellWork(Work):
             if self._variable is not None and self._variable.is_assigned_by(ast.Module([statement], [])):
                 self._turn_knob(run, is_new=True)
 
-    def _execute(self, run: Run, statement: ast.stmt) -> None:
+    def _execute(self, run: Rehearsal, statement: ast.stmt) -> None:
         code = compile(ast.Module([statement], []), _FILE, "exec", dont_inherit=True)
         try:
             exec(code, self.globals, self.workspace.namespace)
@@ -105,9 +115,12 @@ class CellWork(Work):
         except Exception as error:
             if not run.was_cut:
                 raise
-            run.note(f"With the loops cut short, it could not count all from {run.fail(error)}.", is_rough=True)
+            where, frames = run.fail(error), [frame for frame, _ in traceback.walk_tb(error.__traceback__)][2:]
+            is_simple = isinstance(statement, (ast.Expr, ast.Assign))
+            if not (is_simple and frames and str(frames[0].f_globals.get("__name__")).startswith(_REPORTING)):
+                run.lost_from = run.lost_from or where
 
-    def _turn_knob(self, run: Run, is_new: bool = False) -> None:
+    def _turn_knob(self, run: Rehearsal, is_new: bool = False) -> None:
         if self._variable is None:
             return
         with contextlib.suppress(LookupError, AttributeError, TypeError):
@@ -164,7 +177,7 @@ class CallWork(Work):
     def variables(self) -> Mapping[str, Any]:
         return {**super().variables(), **self._given()}
 
-    def perform(self, run: Run) -> None:
+    def perform(self, run: Rehearsal) -> None:
         if self.knob is not None:
             run.written_value = self._given()[self.knob]
             value = run.variation.value or run.written_value
@@ -190,6 +203,19 @@ def _as_python(typed: list[str]) -> str:
     except SyntaxError as error:
         raise BadInput(f"Line {error.lineno} cannot be dry-run: {error.msg}.") from None
     return python
+
+
+def _of_libraries(statement: Any) -> list[Any]:
+    """The user's own module may put things on the card, so for one of those, the frameworks that it imports."""
+    names = [statement.module or ""] if isinstance(statement, ast.ImportFrom) else [it.name for it in statement.names]
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        specs = (importlib.util.find_spec(name.partition(".")[0]) for name in names)
+        files = [it.origin or next(iter(it.submodule_search_locations or ()), "") for it in specs if it is not None]
+        own = [file for file in files if os.path.isabs(file) and not is_installed(file)]
+        texts = (Path(file).read_text(errors="replace") for file in own if file.endswith(".py"))
+        found = {name for text in texts for name in re.findall(r"(?m)^(?:import|from) (torch|keras|jax)\b", text)}
+        return [ast.parse(f"import {name}").body[0] for name in found] if own else [statement]
+    return []
 
 
 def _is_left_out(typed: str, python: str) -> bool:

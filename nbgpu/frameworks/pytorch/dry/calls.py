@@ -6,10 +6,11 @@ import sys
 from typing import Any, Callable
 
 import torch
+from torch.nn.parameter import UninitializedTensorMixin
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 from nbgpu.frameworks.dry.unknown import Unknown
 from nbgpu.frameworks.pytorch.dry.twins import CPU, HOST, META, NOWHERE, Twins, needs_twin, place_of, values_of
 
@@ -20,9 +21,9 @@ _COMPARING_ADDRESSES = ("torch", "transformers", "accelerate", "peft", "huggingf
 
 
 class Calls(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, run: Run, twins: Twins) -> None:
+    def __init__(self, run: Rehearsal, twins: Twins, can_write: Callable[[Any], bool]) -> None:
         super().__init__()
-        self._run, self._twins = run, twins
+        self._run, self._twins, self._can_write = run, twins, can_write
         #: What `torch.cuda.set_device` and `torch.set_default_device` have said.
         self.current_card = 0
         self.default_device: Any = None
@@ -61,7 +62,10 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
         }
         self._special.update({call: self._reader(answer) for call, answer in unknown.items()})
 
-    def __torch_function__(self, call: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types and issubclass(types[0], UninitializedTensorMixin):  # it refuses nearly every question
+            with torch._C.DisableTorchFunctionSubclass():
+                return self.__torch_function__(call, (), args, kwargs)
         for value in (*args, *kwargs.values()) if kwargs else args:
             if _has_real(value):
                 args, kwargs = self._safe(args), kwargs and {name: self._safe(it) for name, it in kwargs.items()}
@@ -157,7 +161,10 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
             if values is None:
                 return answer(tensor, *args, **kwargs)
             with torch._C._DisableTorchDispatch():
-                return call(values, *args, **kwargs)
+                found = call(values, *args, **kwargs)
+                if call in (Tensor.numpy, Tensor.__array__) and not tensor.is_meta and not self._can_write(tensor):
+                    found.flags.writeable = False
+                return found
 
         return read
 

@@ -12,8 +12,8 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.pytorch.dry import attention
+from nbgpu.frameworks.dry.run import Rehearsal
+from nbgpu.frameworks.pytorch.dry import attention, recurrent
 from nbgpu.frameworks.pytorch.dry.twins import place_of
 
 aten = torch.ops.aten
@@ -45,13 +45,12 @@ GIVING_FLOAT32 = str.split("""
 WIDENED = str.split("""
     addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add
 """)
-_RECURRENT = [f"{name}.{form}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 
 _active: list[Composites] = []
 
 
 class Composites:
-    def __init__(self, run: Run, capability: tuple[int, int]) -> None:
+    def __init__(self, run: Rehearsal, capability: tuple[int, int]) -> None:
         self._run, self._capability = run, capability
         #: The dtype of an autocast that the work did not ask for.
         self.imposed: Any = None
@@ -75,10 +74,15 @@ class Composites:
         if is_asked:
             self._run.traits.add("autocast")
         dtype = self._is_casting and (torch.get_autocast_dtype("cuda") if is_asked else self.imposed)
-        if dtype or name in _RECURRENT:
+        if dtype:
             args, kwargs = self._cast(name, op, dtype, args, kwargs)
         if name == "dropout" and args[2] and 0 < args[1] < 1 and args[0].numel() and place_of(args[0]) >= 0:
             return aten.native_dropout.default(*args)[0]
+        if name in recurrent.CELLS and place_of(args[0]) >= 0:
+            return recurrent.cell(name, *args)
+        if name in recurrent.LAYERS and args[0].is_meta:
+            self._run.note("Recurrent layers are priced as without cuDNN, which keeps less.", is_rough=True)
+            return recurrent.layers(name, *args)
         if name == "scaled_dot_product_attention" and place_of(args[0]) >= 0:
             earlier, self._is_casting = self._is_casting, False
             try:
@@ -89,9 +93,7 @@ class Composites:
             return op(*args, **kwargs)
 
     def _cast(self, name: str, op: Any, dtype: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        if name in _RECURRENT:
-            self._run.note("cuDNN's recurrent layers keep other amounts than the plain ones counted here.", True)
-        if not dtype or name == "dropout":
+        if name == "dropout":
             return args, kwargs
         if name in GIVING_FLOAT32:
             return args, _with_float32_result(op, args, kwargs)
@@ -138,10 +140,10 @@ def _register() -> tuple[Any, Any]:
     """The registrations last as long as what this returns."""
     others, ours = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
-    for name in (*LOWERED, *RAISED, *GIVING_FLOAT32, *WIDENED, *_RECURRENT, "dropout"):
+    for name in (*LOWERED, *RAISED, *GIVING_FLOAT32, *WIDENED, *recurrent.LAYERS, "dropout"):
         packet, _, overload = name.partition(".")
         op = getattr(getattr(aten, packet, None), overload or "default", None)
         is_cast_here = op is not None and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCUDA")
-        if is_cast_here or name in (*_RECURRENT, "dropout"):
+        if is_cast_here or name in (*recurrent.LAYERS, "dropout"):
             ours.impl(op, _kernel(name, op), _KEY_NAME)
     return others, ours

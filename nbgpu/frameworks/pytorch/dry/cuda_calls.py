@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import types
 from typing import Any
 
@@ -47,7 +48,9 @@ def capability_of(device: Device) -> tuple[int, int]:
 def answer_for_a_card(setting: Setting, stand: Stand, calls: Calls) -> None:
     run, replacements, device = setting.run, setting.replacements, stand.devices[0]
     total, (major, minor) = device.usable_bytes or 0, capability_of(device)
-    properties = types.SimpleNamespace(name=device.name, total_memory=total, major=major, minor=minor)
+    properties = types.SimpleNamespace(
+        name=device.name, total_memory=total, major=major, minor=minor, multi_processor_count=1
+    )
     answers = {
         **dict.fromkeys(_IGNORED),
         **dict.fromkeys(_COUNTERS, 0),
@@ -81,8 +84,15 @@ def answer_for_a_card(setting: Setting, stand: Stand, calls: Calls) -> None:
         replacements.wrap(module, name, lambda _: calls.current_card)
     replacements.wrap(torch.cuda, "set_device", lambda _, it: setattr(calls, "current_card", calls.place_named(it)))
     replacements.wrap(torch, "set_default_device", lambda _, it: setattr(calls, "default_device", it))
+    replacements.wrap(torch, "set_default_tensor_type", functools.partial(_set_default_type, calls))
     replacements.wrap(torch.cuda, "_lazy_init", lambda _: run.stop("that call cannot be made without starting CUDA"))
     replacements.wrap(torch, "load", functools.partial(_load, calls))
+
+
+def _set_default_type(calls: Calls, original: Any, kind: Any) -> None:
+    kind = operator.attrgetter(kind.partition(".")[2])(torch) if isinstance(kind, str) else kind
+    torch.set_default_dtype(kind.dtype)
+    calls.default_device = "cuda" if kind.is_cuda else None
 
 
 def _load(calls: Calls, original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:

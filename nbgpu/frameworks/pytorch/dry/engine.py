@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -14,8 +15,8 @@ import torch.utils.checkpoint
 from nbgpu.frameworks.dry.best_fit import peak_in
 from nbgpu.frameworks.dry.engine import Change, Engine, Setting, Stand
 from nbgpu.frameworks.dry.patching import Replacements
-from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Peak, plain_peak
+from nbgpu.frameworks.dry.run import Rehearsal
+from nbgpu.frameworks.dry.trace import HighWater, plain_peak
 from nbgpu.frameworks.pytorch.dry import options
 from nbgpu.frameworks.pytorch.dry.allocator import CachingAllocator
 from nbgpu.frameworks.pytorch.dry.calls import Calls
@@ -27,6 +28,11 @@ from nbgpu.frameworks.pytorch.dry.training import Training
 from nbgpu.frameworks.pytorch.dry.twins import Twins
 
 _SETTINGS_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_WITH_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")
+#: Each has a `_get_` and a `_set_` function in `torch._C`.
+_SWITCHES = str.split("""
+    cudnn_enabled cudnn_benchmark cudnn_deterministic cudnn_allow_tf32 float32_matmul_precision deterministic_algorithms
+""")
 #: These write tensors to a file from compiled code.
 _SAVING = {"torch.serialization": ("save",), "safetensors.torch": ("save_file", "save_model")}
 
@@ -35,7 +41,10 @@ class PyTorchEngine(Engine):
     def __init__(self, stand: Stand) -> None:
         super().__init__(stand)
         self.arrays = (torch.Tensor,)
-        self.shared_state = [torch.default_generator]
+        hooks = (
+            it for module in _WITH_HOOKS for name, it in vars(sys.modules[module]).items() if name[:8] == "_global_"
+        )
+        self.shared_state = [torch.default_generator, *hooks]
         accelerate: Any = sys.modules.get("accelerate.state")
         if accelerate is not None:
             kinds = (accelerate.PartialState, accelerate.AcceleratorState, accelerate.GradientState)
@@ -51,12 +60,13 @@ class PyTorchEngine(Engine):
     def perform(self, setting: Setting, work: Callable[[], None]) -> None:
         run, ending = setting.run, setting.replacements
         twins, composites = Twins(run, self.stand.pinned_addresses), Composites(run, self._capability)
-        calls, workspace = Calls(run, twins), workspace_bytes(self._capability)
-        calls.current_card = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        workspace = workspace_bytes(self._capability)
         blocks = (block for segment in self._segments for block in segment["blocks"] if block["state"] != "inactive")
         held = sum(block.get("requested_size") == workspace for block in blocks)
         scratch = Scratch(run, workspace, held, is_here=self.stand.devices[0].uuid is not None)
         operators = Operators(run, twins, scratch, self._shapes)
+        calls = Calls(run, twins, operators.can_write)
+        calls.current_card = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
         ending.callback(operators.put_back)
         _keep_switches(ending)
         with torch._C.DisableTorchFunction():
@@ -79,7 +89,7 @@ class PyTorchEngine(Engine):
         training.name_blocks()
         run.trace.is_over = True
 
-    def peak(self, run: Run, room_bytes: int | None) -> Peak:
+    def peak(self, run: Rehearsal, room_bytes: int | None) -> HighWater:
         card = run.trace.card or 0
         segments = [segment for segment in self._segments if segment["device"] == card]
         pool = self.stand.pools[card] if card < len(self.stand.pools) else None
@@ -87,7 +97,7 @@ class PyTorchEngine(Engine):
             return plain_peak(run.trace, (pool and pool.in_use_bytes) or 0, (pool and pool.held_bytes) or 0, "PyTorch")
         return peak_in(functools.partial(CachingAllocator, segments), run.trace, room_bytes)
 
-    def options(self, run: Run) -> dict[str, Change]:
+    def options(self, run: Rehearsal) -> dict[str, Change]:
         return options.that_apply(run, self._half)
 
 
@@ -99,13 +109,29 @@ def _keep_switches(ending: Replacements) -> None:
         (dispatch._get_current_dispatch_mode_stack, dispatch._pop_mode, dispatch._push_mode),
     ):
         ending.callback(_restack, read, pop, push, read())
-    ending.callback(torch._C._set_grad_enabled, torch.is_grad_enabled())
-    ending.callback(torch.set_default_dtype, torch.get_default_dtype())
+    fast_path = torch.backends.mha
+    for read, write in (
+        (torch.is_grad_enabled, torch._C._set_grad_enabled),
+        (torch.get_default_dtype, torch.set_default_dtype),
+        (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+        (torch.is_autocast_enabled, torch.set_autocast_enabled),
+        (fast_path.get_fastpath_enabled, fast_path.set_fastpath_enabled),
+        *((getattr(torch._C, f"_get_{name}"), getattr(torch._C, f"_set_{name}")) for name in _SWITCHES),
+    ):
+        with contextlib.suppress(RuntimeError):  # TF32 has been set by the newer interface
+            ending.callback(_reset, read, write, read())
+    fast_path.set_fastpath_enabled(False)  # it makes nested tensors, whose shapes are data
     ending.enter_context(warnings.catch_warnings())
     warnings.simplefilter("ignore")
     ending.wrap(torch, "compile", lambda _, model=None, **options: (lambda it: it) if model is None else model)
     if "torch._dynamo" in sys.modules:
         ending.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def _reset(read: Any, write: Any, value: object) -> None:
+    with contextlib.suppress(RuntimeError):
+        if read() != value:
+            write(value)
 
 
 def _restack(read: Any, pop: Any, push: Any, modes: list[object]) -> None:

@@ -8,10 +8,10 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 from nbgpu.frameworks.pytorch.dry import twins as tensors
 from nbgpu.frameworks.pytorch.dry.scratch import Scratch
-from nbgpu.frameworks.pytorch.dry.twins import CPU, HOST, META, NOWHERE, Memory, Twins, memory_of, values_of
+from nbgpu.frameworks.pytorch.dry.twins import CPU, HOST, META, NOWHERE, Backing, Twins, memory_of, values_of
 from nbgpu.units import MIB
 
 aten, Tensor = torch.ops.aten, torch.Tensor
@@ -20,9 +20,10 @@ _MOST_SAVED_BYTES = 4 * MIB
 #: Numbers are taken to be finite, and arguments to be valid.
 _ASSUMED = {aten.isnan.default: False, aten.isinf.default: False, aten._is_all_true.default: True}
 _ORS, _ANDS = (aten.bitwise_or.Tensor, aten.logical_or.default), (aten.bitwise_and.Tensor, aten.logical_and.default)
+_OF_LAYERS = (aten.mm, aten.addmm, aten.bmm, aten.convolution, aten.embedding, aten.nll_loss_forward)
 
 
-class _Kind(NamedTuple):
+class _Signature(NamedTuple):
     is_view: bool
     #: The positions and names of the arguments that it writes to.
     written: tuple[tuple[int, str], ...]
@@ -33,12 +34,12 @@ class _Kind(NamedTuple):
 
 
 @functools.lru_cache(maxsize=None)
-def _kind_of(op: Any) -> _Kind:
+def _kind_of(op: Any) -> _Signature:
     schema = op._schema
     written = [(n, it) for n, it in enumerate(schema.arguments) if it.alias_info and it.alias_info.is_write]
     resizes = torch.Tag.inplace_view in op.tags or any(it.kwarg_only for _, it in written)
     returns_first = len(schema.returns) < 2 and all(it.alias_info for it in schema.returns)
-    return _Kind(
+    return _Signature(
         bool(op.is_view),
         tuple((n, it.name) for n, it in written),
         bool(written) and returns_first and not resizes and op.namespace == "aten",
@@ -48,7 +49,7 @@ def _kind_of(op: Any) -> _Kind:
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, run: Run, twins: Twins, scratch: Scratch, shapes: dict[object, Any]) -> None:
+    def __init__(self, run: Rehearsal, twins: Twins, scratch: Scratch, shapes: dict[object, Any]) -> None:
         """`shapes` remembers each operator's results between runs, since most `meta` kernels are slow Python."""
         super().__init__()
         self._run, self._twins, self._scratch, self._shapes = run, twins, scratch, shapes
@@ -72,7 +73,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             if content is not None:
                 storage.copy_(content)
 
-    def _perform(self, op: Any, kind: _Kind, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _perform(self, op: Any, kind: _Signature, args: Any, kwargs: dict[str, Any]) -> Any:
         given = _tensors_in((*args, *kwargs.values()))
         if not all(it.is_meta or it.is_cpu for it in given):
             args, kwargs = _mapped(lambda it: it if it.is_meta or it.is_cpu else self._twins.met_late(it), args, kwargs)
@@ -82,6 +83,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if op is aten.index.Tensor and args[0].is_meta:
             args = (args[0], [part for index in args[1] for part in _as_positions(index)])
         place = self._place_for(given, kwargs.get("device"))
+        if place >= 0 and op.overloadpacket in _OF_LAYERS and not self._scratch.is_in_backward:
+            self._check_together(given)
         if kind.reads_a_value:
             return self._read(op, args, kwargs, given)
         if kind.written:
@@ -113,11 +116,15 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             self._last_place = place
         return place
 
+    def _check_together(self, given: list[Any]) -> None:
+        if not self._run.variation.all_on_card and any(it.dim() and tensors.place_of(it) == HOST for it in given):
+            raise RuntimeError("Expected all tensors to be on the same device, but some are on the CPU")
+
     def _bring_along(self, given: list[Any], place: int) -> None:
         """Work that never asks for a card would copy its inputs there."""
         for tensor in given:
             if tensor.dim() and tensors.place_of(tensor) == HOST and "_nbgpu_copy" not in vars(tensor):
-                tensor._nbgpu_copy = Memory(place, self._run.trace, self._run.trace.take(tensor.nbytes))
+                tensor._nbgpu_copy = Backing(place, self._run.trace, self._run.trace.take(tensor.nbytes))
 
     def _in_ram(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
@@ -130,6 +137,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _shaped(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if op is aten._pack_padded_sequence.default and not args[1].is_meta:  # by the lengths' values, which are in RAM
+            return op(*args, **kwargs)
         key = (op, _key_of(args), _key_of(tuple(kwargs.items())), torch.get_default_dtype())
         known = self._shapes.get(key)
         if known is not None:
@@ -171,7 +180,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
                 made.append(tensor)
         return made
 
-    def _fill_in(self, op: Any, kind: _Kind, args: Any, kwargs: Any, given: list[Any], made: list[Any]) -> None:
+    def _fill_in(self, op: Any, kind: _Signature, args: Any, kwargs: Any, given: list[Any], made: list[Any]) -> None:
         if kind.has_no_known_values or not all(map(tensors.is_cheap, made)):
             return
         if _are_known(given):
@@ -191,12 +200,12 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             return self._run.branch(False)
         return 1.0 if args[0].is_floating_point() else self._run.whole_number()
 
-    def _write(self, op: Any, kind: _Kind, args: Any, kwargs: Any, given: list[Any], place: int) -> Any:
+    def _write(self, op: Any, kind: _Signature, args: Any, kwargs: Any, given: list[Any], place: int) -> Any:
         targets = _tensors_in([args[n] if n < len(args) else kwargs.get(name) for n, name in kind.written])
         is_reshaping = torch.Tag.inplace_view in op.tags
         is_known = _are_known(given) and not (kind.has_no_known_values and targets and targets[0].is_meta)
         if not is_reshaping:
-            is_known = all([self._can_write(it) for it in targets if not it.is_meta]) and is_known  # noqa: C419 (all are saved)
+            is_known = all([self.can_write(it) for it in targets if not it.is_meta]) and is_known  # noqa: C419 (all are saved)
         if not any(it.is_meta for it in given) and (is_known or is_reshaping):
             return op(*args, **kwargs)
         if not is_reshaping and not (is_known and kind.keeps_shapes and _on_values(op, args, kwargs) is not None):
@@ -213,7 +222,8 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
             self._scratch.use(op, args, result)
         return result
 
-    def _can_write(self, real: Any) -> bool:
+    def can_write(self, real: Any) -> bool:
+        """Saves its content first, if it is small enough."""
         storage = real.untyped_storage()
         if storage._cdata not in self._written:
             self._written[storage._cdata] = storage, storage.clone() if storage.nbytes() <= _MOST_SAVED_BYTES else None
@@ -224,7 +234,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if memory is not None:
             memory.values = None
         elif not target.is_meta:
-            target.untyped_storage()._nbgpu = Memory(HOST, self._run.trace)
+            target.untyped_storage()._nbgpu = Backing(HOST, self._run.trace)
 
     def _resettle(self, targets: list[Any]) -> None:
         for target in targets:

@@ -11,7 +11,7 @@ import torch
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
 from nbgpu.frameworks.dry.engine import ACCUMULATION, Change, Setting
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 from nbgpu.frameworks.pytorch.dry.composites import Composites
 
 nn = torch.nn
@@ -133,7 +133,7 @@ BY_KEY: dict[str | None, type[Plain]] = {
 }
 
 
-def that_apply(run: Run, half: Any) -> dict[str, Change]:
+def that_apply(run: Rehearsal, half: Any) -> dict[str, Change]:
     traits, trains, found = run.traits, run.trace.backward_passes > 0, {}
     way = next((way for way in _CHECKPOINTING if way in traits), None)
     if trains and way and "checkpoints" not in traits:

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterable
 import torch
 
 from nbgpu.frameworks import cuda
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 from nbgpu.model import Category
 from nbgpu.units import KIB
 
@@ -41,7 +41,7 @@ def workspace_bytes(capability: tuple[int, int]) -> int:
 
 
 class Scratch:
-    def __init__(self, run: Run, workspace_bytes: int, workspaces_held: int, is_here: bool) -> None:
+    def __init__(self, run: Rehearsal, workspace_bytes: int, workspaces_held: int, is_here: bool) -> None:
         self._run, self._workspace_bytes, self._is_here = run, workspace_bytes, is_here
         #: Each is whether it is of the backward pass, which has a thread of its own.
         self._with_workspace = set([False, True][:workspaces_held])

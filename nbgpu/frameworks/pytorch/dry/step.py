@@ -7,10 +7,10 @@ from typing import Any, Sequence
 import torch
 from torch.utils import _pytree as trees
 
-from nbgpu.frameworks.dry.run import Run
+from nbgpu.frameworks.dry.run import Rehearsal
 
 
-def take_steps(run: Run, model: Any, inputs: Any, written: int, optimisers: Sequence[Any]) -> None:
+def take_steps(run: Rehearsal, model: Any, inputs: Any, written: int, optimisers: Sequence[Any]) -> None:
     def is_batch(value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.shape[:1] == (written,)
 

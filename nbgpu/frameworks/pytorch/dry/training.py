@@ -30,6 +30,8 @@ class Training:
         self._old_loaders = {id(it) for it in setting.rollback.instances_of(DataLoader)}
         self._step = contextlib.ExitStack()
         self._peak_at_last_step = 0
+        #: A forward or a backward one. An optimiser's step may call a closure that makes both.
+        self._is_in_a_pass = False
 
     def follow(self) -> None:
         replacements = self._setting.replacements
@@ -37,6 +39,10 @@ class Training:
         replacements.wrap(Module, "__call__", self._call_model)
         replacements.wrap(torch.autograd, "_engine_run_backward", self._backward)
         replacements.wrap(torch.nn.Parameter, "__new__", self._new_parameter)
+        for kind in (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer):
+            replacements.wrap(kind, "__new__", lambda new, *args, **kwargs: self._twins.lazy_like(new(*args, **kwargs)))
+        for name in ("_apply", "train"):
+            replacements.wrap(Module, name, self._refuse_script)
         replacements.wrap(Optimizer, "__init__", self._new_optimiser)
         replacements.wrap(DataLoader, "__iter__", self._batches)
         replacements.answer(torch.nn.RNNBase, "flatten_parameters")
@@ -61,24 +67,34 @@ class Training:
     @contextlib.contextmanager
     def _making(self, category: Category) -> Iterator[None]:
         earlier, self._twins.category = self._twins.category, category
+        outside = self._is_in_a_pass, self._run.is_sure
+        self._is_in_a_pass, self._run.is_sure = category is Category.ACTIVATIONS, category is Category.OPTIMIZER
         self._trace.depth += 1
         try:
             yield
         finally:
+            self._is_in_a_pass, self._run.is_sure = outside
             self._trace.depth -= 1
             self._twins.category = earlier
 
+    def _refuse_script(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(model, torch.jit.ScriptModule):
+            self._run.stop("a TorchScript module keeps its state where it could not be put back")
+        return original and original(model, *args, **kwargs)
+
     def _call_model(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._trace.depth:
+        self._refuse_script(None, model)
+        if self._is_in_a_pass:
             return self._option.call_part(original, model, args, kwargs)
         self._trace.models_called.append(id(model))
+        self._run.on_leak()
         if model not in self._models:
             self._models.add(model)
             _name_model(model, None)
             self.name_blocks()
         with self._making(Category.ACTIVATIONS):
             result = self._option.call_model(original, model, args, kwargs)
-        if torch.is_grad_enabled():  # what follows is the loss
+        if torch.is_grad_enabled() and not self._trace.depth:  # what follows is the loss
             self._twins.category = Category.ACTIVATIONS
         return result
 
@@ -92,7 +108,7 @@ class Training:
             self._scratch.is_in_backward = earlier
             if not earlier:
                 self._trace.backward_passes += 1
-                self._twins.category = Category.DATA
+                self._twins.category = Category.OPTIMIZER if self._trace.depth else Category.DATA
                 self._name_gradients()
 
     def _name_gradients(self) -> None:
@@ -114,8 +130,6 @@ class Training:
         self._step.close()
         self._step.enter_context(self._making(Category.OPTIMIZER))
         self._step.enter_context(self._option.outside_forward())
-        self._step.callback(setattr, self._run, "is_sure", False)
-        self._run.is_sure = True
         self._option.begin_step(optimiser, self._step)
 
     def _end_step(self, optimiser: Any, args: Any, kwargs: Any) -> None:

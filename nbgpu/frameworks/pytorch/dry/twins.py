@@ -12,8 +12,8 @@ from typing import Any, Iterator
 
 import torch
 
-from nbgpu.frameworks.dry.run import Run
-from nbgpu.frameworks.dry.trace import Block, Trace
+from nbgpu.frameworks.dry.run import Rehearsal
+from nbgpu.frameworks.dry.trace import Allocation, Trace
 from nbgpu.model import Category
 from nbgpu.units import KIB, MIB
 
@@ -24,12 +24,12 @@ HOST, NOWHERE = -1, -2
 _MOST_FLOAT_BYTES, _MOST_OTHER_BYTES = 256 * KIB, 64 * MIB
 
 
-class Memory:
+class Backing:
     """Lives exactly as long as the storage that carries it."""
 
     __slots__ = ("block", "is_pinned", "place", "trace", "values")
 
-    def __init__(self, place: int, trace: Trace, block: Block | None = None, is_pinned: bool = False) -> None:
+    def __init__(self, place: int, trace: Trace, block: Allocation | None = None, is_pinned: bool = False) -> None:
         self.place, self.trace, self.block, self.is_pinned = place, trace, block, is_pinned
         #: A real storage with the same content, while that is known.
         self.values: Any = None
@@ -42,8 +42,8 @@ class Memory:
         return type(None), ()
 
 
-def memory_of(tensor: Any) -> Memory | None:
-    found: Memory | None = vars(tensor.untyped_storage()).get("_nbgpu") if tensor.layout is torch.strided else None
+def memory_of(tensor: Any) -> Backing | None:
+    found: Backing | None = vars(tensor.untyped_storage()).get("_nbgpu") if tensor.layout is torch.strided else None
     return found
 
 
@@ -79,7 +79,7 @@ def shape_of(tensor: Any) -> Any:
 
 
 class Twins:
-    def __init__(self, run: Run, pinned_addresses: frozenset[int]) -> None:
+    def __init__(self, run: Rehearsal, pinned_addresses: frozenset[int]) -> None:
         self._run, self._pinned = run, pinned_addresses
         self._storages: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._twins: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -100,10 +100,10 @@ class Twins:
         finally:
             self.destination = earlier
 
-    def settle(self, storage: Any, place: int) -> Memory:
+    def settle(self, storage: Any, place: int) -> Backing:
         """Notes where a new storage is, and takes its block."""
         trace, nbytes = self._run.trace, storage.nbytes()
-        storage._nbgpu = memory = Memory(place, trace)
+        storage._nbgpu = memory = Backing(place, trace)
         if place >= 0:
             self.use_card(place)
             memory.block = trace.take(nbytes, self.category) if nbytes else None
@@ -120,6 +120,9 @@ class Twins:
         twin = self._twins.get(id(tensor))
         if twin is not None or tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             return tensor if twin is None else twin
+        if torch.nn.parameter.is_lazy(tensor):
+            twin = self._twins[id(tensor)] = self.lazy_like(tensor)
+            return twin
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         if needs_twin(tensor) or tensor.is_meta:
             data = view_of(self._storage_for(tensor), tensor)
@@ -135,6 +138,12 @@ class Twins:
             label(twin.grad, Category.GRADIENTS)
         return twin
 
+    def lazy_like(self, tensor: Any) -> Any:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            data = torch.empty(0, dtype=tensor.dtype, device=META)
+            self.settle(data.untyped_storage(), tensor.device.index if tensor.is_cuda else self.home)
+            return torch.Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
+
     def met_late(self, tensor: Any) -> Any:
         with torch._C._DisableTorchDispatch():
             twin = self.stand_in(tensor)
@@ -149,9 +158,9 @@ class Twins:
         if storage is None:
             storage = self._storages[real._cdata] = torch.UntypedStorage(real.nbytes(), device=META)
             if tensor.is_cuda and real.nbytes():
-                block = Block(real.nbytes(), address=real.data_ptr())
+                block = Allocation(real.nbytes(), address=real.data_ptr())
                 trace.found.append(block)
-                storage._nbgpu = Memory(tensor.device.index, trace, block, block.address in self._pinned)
+                storage._nbgpu = Backing(tensor.device.index, trace, block, block.address in self._pinned)
             elif not tensor.is_meta:
                 self.settle(storage, tensor.device.index if tensor.is_cuda else self.home)
         return storage
