@@ -86,7 +86,7 @@ def estimate(__function: Callable[..., object], *args: Any, **kwargs: Any) -> Sh
         raise TypeError(f"estimate() takes a function and then its arguments, not {type(__function).__name__}.")
     runtime = _runtime()
     work = CallWork(runtime.workspace, __function, args, kwargs)
-    return ShownEstimate(**vars(estimating.estimate(runtime.surroundings(), work)))
+    return ShownEstimate(**vars(estimating.estimate(runtime.premises(), work)))
 
 
 def free() -> release.Freed:

@@ -12,7 +12,7 @@ import re
 from typing import Any, Callable, Iterable, Mapping
 
 from nbgpu.model import Settings
-from nbgpu.units import MIB, BadInput, Size, format_bytes, parse_size, quote, tidy
+from nbgpu.units import MIB, BadInput, Size, format_bytes, parse_duration, parse_size, quote, tidy
 
 #: Set by the server at launch: the `session` in the header of the requests that it sends itself.
 SERVER_SESSION = "NBGPU_SERVER_SESSION"
@@ -71,18 +71,40 @@ def read(
     """
     settings = Settings()
     for name in _PARSERS:
-        for typed, source in (
-            (environ.get(f"NBGPU_DEFAULT_{name.upper()}"), "the server's default"),
-            ((config or {}).get(name), f"c.Nbgpu.{name}"),
-            (environ.get(f"NBGPU_{name.upper()}"), f"NBGPU_{name.upper()}"),
-        ):
+        for typed, source in _given(name, environ, config):
             try:
-                settings = settings if typed in (None, "") else with_value(settings, name, typed, source)
+                settings = with_value(settings, name, typed, source)
             except BadInput as error:
                 if complain is None:
                     raise BadInput(f"{source}: {error}") from None
                 complain(f"ignoring {source}: {error}")
     return settings
+
+
+def parse_idle_time(text: str) -> float | None:
+    return None if tidy(text) in ("none", "never", *NO) else parse_duration(text)
+
+
+def idle_seconds_to_park(
+    environ: Mapping[str, str], config: Mapping[str, object] | None, complain: Callable[[str], None]
+) -> float | None:
+    seconds = None
+    for typed, source in _given("park_after", environ, config):
+        try:
+            seconds = parse_idle_time(str(typed))
+        except BadInput as error:
+            complain(f"ignoring {source}: {error}")
+    return seconds
+
+
+def _given(name: str, environ: Mapping[str, str], config: Mapping[str, object] | None) -> list[tuple[object, str]]:
+    """Each value with its source, weakest first."""
+    sources = (
+        (environ.get(f"NBGPU_DEFAULT_{name.upper()}"), "the server's default"),
+        ((config or {}).get(name), f"c.Nbgpu.{name}"),
+        (environ.get(f"NBGPU_{name.upper()}"), f"NBGPU_{name.upper()}"),
+    )
+    return [(typed, source) for typed, source in sources if typed not in (None, "")]
 
 
 def limit_bytes(limit: Size | None, total_bytes: int | None) -> int | None:

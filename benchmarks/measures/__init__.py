@@ -1,6 +1,6 @@
 """The measures of `speed.py`. Each takes a machine and an effort, and yields rows of the table."""
 
-from benchmarks.measures import browser, fit, kernel, restart, server, snapshot
+from benchmarks.measures import browser, fit, kernel, parking, restart, server, snapshot
 
 MEASURES = {
     "cell": kernel.trivial_cell,
@@ -16,6 +16,7 @@ MEASURES = {
     "death": browser.death_to_notice,
     "restart": restart.restart,
     "bundle": browser.bundle_size,
+    "park": parking.park_and_wake,
     "fit": fit.pytorch,
     "fit-keras": fit.keras,
 }

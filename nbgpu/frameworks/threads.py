@@ -30,12 +30,13 @@ def in_another_thread(work: Callable[..., Any], *arguments: Any) -> Any:
     return outcome[0]
 
 
-def is_users_only_thread() -> bool:
-    """Whether no other thread can be inside a framework, or get there."""
+def is_users_only_thread(beside: tuple[str, ...] = ()) -> bool:
+    """Whether no other thread can be inside a framework, or get there. Threads of the packages `beside` cannot."""
     own = threading.get_ident()
     if own != threading.main_thread().ident:
         return False
-    return all(_started_by(frame) in _MACHINERY for ident, frame in sys._current_frames().items() if ident != own)
+    others = (frame for ident, frame in sys._current_frames().items() if ident != own)
+    return all(_started_by(frame) in (*_MACHINERY, *beside) for frame in others)
 
 
 def _started_by(frame: FrameType | None) -> str | None:

@@ -37,6 +37,7 @@ class RunState(Record):
     ram_bytes: int | None = None
     #: The OOM killer's counters as last seen, to compare with after a death.
     oom_counters: dict[str, int] = field(default_factory=dict)
+    parked_bytes: int = 0
 
 
 @quick_dataclass(frozen=True)

@@ -23,6 +23,8 @@ def load(shell: Any, was_asked: bool = True) -> Session:
             session.undo.callback(session.cells.stop)
             session.cells.start()
         add_magics(session)
+        with session.voice.contain_faults("arrange to park"):
+            session.park_by_default()
     voice = session.voice
     with voice.contain_faults("look at the GPUs"), voice.answering() if was_asked else contextlib.nullcontext():
         greeting.greet(shell, session.run, session.configuration, session.frameworks, restart_report)

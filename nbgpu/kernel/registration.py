@@ -18,6 +18,7 @@ NAMES = {
         "gpu_guard",
         "gpu_history",
         "gpu_keep",
+        "gpu_park",
         "gpu_restart",
         "gpu_restore",
         "gpu_status",

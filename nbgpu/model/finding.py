@@ -40,6 +40,8 @@ class ActionType(Code):
     FREE = "free", "%gpu_free"
     WHO = "who", "%gpu_who"
     OPEN_PANEL = "open_panel", "%gpu_status"
+    PARK = "park"
+    SHUT_DOWN = "shut_down"
 
     #: Does the button's work where the JupyterLab extension is absent.
     magic: str | None
@@ -61,6 +63,8 @@ class Action(Record):
     diff: str | None = None
     saves_bytes: int | None = None
     changes_results: bool | None = None
+    #: The user's other kernel that the button acts on.
+    kernel_id: str | None = None
 
 
 @quick_dataclass(frozen=True)

@@ -146,6 +146,8 @@ class Kernel(Record):
     #: These two are known only inside the process: its cards as CUDA numbers them, and its share of each.
     cuda_order: tuple[str, ...] = ()
     inferred_shares: tuple[CardShare, ...] = ()
+    #: Device data that waits in RAM.
+    parked_bytes: int = 0
 
 
 @quick_dataclass(frozen=True)

@@ -158,7 +158,7 @@ def _pool(pool: Pool, device_label: str | None) -> Row:
 
 
 def _other_kernel(kernel: Kernel, name: str, snapshot: Snapshot) -> Row:
-    remarks = [_state(kernel, snapshot.time)]
+    remarks = [_state(kernel, snapshot.time), f"{format_bytes(kernel.parked_bytes)} parked" * bool(kernel.parked_bytes)]
     in_use = total_if_known(pool.in_use_bytes for pool in kernel.pools)
     if kernel.ram_bytes is not None:
         remarks.insert(0, f"{format_bytes(kernel.ram_bytes)} of RAM")

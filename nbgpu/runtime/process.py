@@ -17,7 +17,7 @@ from nbgpu.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from nbgpu.runtime.failures.explainer import Explainer
-    from nbgpu.runtime.fit.stand import Surroundings
+    from nbgpu.runtime.fit.stand import Premises
 
 
 class Runtime:
@@ -69,15 +69,15 @@ class Runtime:
 
         return Explainer(self.run, self.workspace, self.frameworks, self.usage, self.snapshot, self._dry_run_for)
 
-    def surroundings(self) -> Surroundings:
-        from nbgpu.runtime.fit.stand import Surroundings
+    def premises(self) -> Premises:
+        from nbgpu.runtime.fit.stand import Premises
 
-        return Surroundings(self.workspace, self.frameworks, self.configuration.settings, self.snapshot)
+        return Premises(self.workspace, self.frameworks, self.configuration.settings, self.snapshot)
 
     def _dry_run_for(self, error: BaseException) -> Callable[[int, int, bool], int | None]:
         from nbgpu.runtime.fit.failed_step import FailedStep
 
-        return FailedStep(self.surroundings(), self.run.voice, error).bytes_with
+        return FailedStep(self.premises(), self.run.voice, error).bytes_with
 
     def _at_exit(self) -> None:
         if os.getpid() == self.run.process.pid:

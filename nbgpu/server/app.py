@@ -21,18 +21,23 @@ from nbgpu.server.lifecycle.watched import Tally
 from nbgpu.server.sampling.metrics import Collector
 from nbgpu.server.sampling.names import NotebookNames
 from nbgpu.server.sampling.sampler import Sampler
-from nbgpu.settings import parse_growth, parse_limit
+from nbgpu.settings import parse_growth, parse_idle_time, parse_limit
 from nbgpu.units import BadInput
 
 
 class Nbgpu(ExtensionApp):
     name = "nbgpu"
 
-    # Both are read as text, since traitlets would refuse a mistyped value with a traceback.
+    # They are read as text, since traitlets would refuse a mistyped value with a traceback.
     default_growth = CUnicode(
         None,
         allow_none=True,
         help="Whether frameworks in every kernel take GPU memory as they need it. A user's own setting wins.",
+    ).tag(config=True)
+    default_park_after = CUnicode(
+        None,
+        allow_none=True,
+        help="How long a kernel with nbgpu loaded is idle before its PyTorch data moves to RAM, like 30m.",
     ).tag(config=True)
     default_limit = CUnicode(
         None,
@@ -44,7 +49,11 @@ class Nbgpu(ExtensionApp):
         server: Any = self.serverapp
         store, tally = Store(), Tally()
         self._background = Background(server.log)
-        defaults = Defaults(self._usable("default_growth", parse_growth), self._usable("default_limit", parse_limit))
+        defaults = Defaults(
+            self._usable("default_growth", parse_growth),
+            self._usable("default_limit", parse_limit),
+            self._usable("default_park_after", parse_idle_time),
+        )
         self.kernels = Kernels(server.kernel_manager, store, defaults, self._background, tally)
         names = NotebookNames(server.session_manager, self._background)
         self.sampler = Sampler(self.kernels, names, store, self._background)

@@ -19,15 +19,20 @@ class Defaults:
 
     growth: str | None = None
     limit: str | None = None
+    park_after: str | None = None
 
     def variables(self) -> dict[str, str]:
         """For nbgpu in the kernel."""
-        named = {"NBGPU_DEFAULT_GROWTH": self.growth, "NBGPU_DEFAULT_LIMIT": self.limit}
+        named = {
+            "NBGPU_DEFAULT_GROWTH": self.growth,
+            "NBGPU_DEFAULT_LIMIT": self.limit,
+            "NBGPU_DEFAULT_PARK_AFTER": self.park_after,
+        }
         return {name: value for name, value in named.items() if value is not None}
 
     def for_frameworks(self, environ: Mapping[str, str]) -> dict[str, str]:
         """For a kernel that never loads nbgpu. `environ` has `variables` in it. This may ask the driver."""
-        if not self.variables():
+        if self.growth is None and self.limit is None:
             return {}
         resolved = resolve(environ, complain=lambda _: None)  # that is for the kernel to do
         devices = visible_devices(read_gpus(timeout=STARTING_SECONDS).devices, environ) if resolved.limit else ()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from nbgpu.diagnosis.advice.actions import advice, code, in_kernel, look_at_cards, magic, round_size
 from nbgpu.diagnosis.room.arithmetic import Room
 from nbgpu.diagnosis.site import Clue
 from nbgpu.diagnosis.situation import Situation
-from nbgpu.model import Action, ActionType, Device
+from nbgpu.model import Action, ActionType, Device, Kernel
 from nbgpu.units import GIB, format_bytes
 
 _WHO_HOLDS = "See who holds the card, and end what is yours and no longer needed"
@@ -46,7 +48,7 @@ def ways_past_others(room: Room, need: int | None) -> list[Action]:
         look = look_at_cards(situation, _WHO_HOLDS)
         wait = code("Take a free GPU, or wait for room", f"nbgpu run --device auto --need {size} --wait 1h -- COMMAND")
         return [look] if situation and situation.on_dask_worker else [look, wait]
-    actions = [Action(ActionType.OPEN_PANEL, "Show who holds the GPU")]
+    actions = [*_for_an_idle_notebook(room, situation), Action(ActionType.OPEN_PANEL, "Show who holds the GPU")]
     roomier = _roomier_card(room, situation, _for_a_new_process(room, need) if need else 0)
     if roomier is not None:
         label = f"Use {roomier.label}, which has {format_bytes(roomier.free_bytes)} free (this needs a restart)"
@@ -57,6 +59,29 @@ def ways_past_others(room: Room, need: int | None) -> list[Action]:
         label = f"Or {restart}begin {cell} with this, to wait for room"
         return [*actions, code(label, f"%%gpu_guard --need {size} --wait 30m")]
     return [*actions, advice("Or wait until the card is free, and run the cell again.")]
+
+
+def _for_an_idle_notebook(room: Room, situation: Situation) -> list[Action]:
+    """One of the user's own that runs nbgpu, where parking it alone would make room."""
+
+    def parkable_bytes(kernel: Kernel) -> int:
+        pools = [pool for pool in kernel.pools if room.device and pool.device_uuid == room.device.uuid]
+        is_idle = kernel.state == "idle" and kernel.id != situation.kernel_id
+        return sum(pool.held_bytes or 0 for pool in pools) * (is_idle and {it.framework for it in pools} == {"PyTorch"})
+
+    kernel = max(situation.snapshot.kernels, key=parkable_bytes, default=None)
+    is_capped = room.capacity is not None and room.wanted > room.capacity
+    if kernel is None or is_capped or not parkable_bytes(kernel) or not room.would_cure(parkable_bytes(kernel)):
+        return []
+    name = os.path.basename(kernel.notebook or "") or "Another notebook of yours"
+    return [
+        advice(
+            f"{name} is idle and holds {format_bytes(parkable_bytes(kernel))}. Park it, which loses nothing "
+            "(%gpu_park in that notebook), and run this cell again."
+        ),
+        Action(ActionType.PARK, "Park it", kernel_id=kernel.id),
+        Action(ActionType.SHUT_DOWN, "Shut it down", kernel_id=kernel.id),
+    ]
 
 
 def _without_nbgpu(room: Room) -> Action | None:

@@ -1,5 +1,6 @@
 """The magics. Each calls one thing and shows the result."""
 
-from nbgpu.kernel.magics import controls, views
+from nbgpu.kernel.magics import controls, parking, views
 
-MAGICS = {name: magic for module in (views, controls) for name, magic in vars(module).items() if name[:4] == "gpu_"}
+_MODULES = (views, controls, parking)
+MAGICS = {name: magic for module in _MODULES for name, magic in vars(module).items() if name[:4] == "gpu_"}

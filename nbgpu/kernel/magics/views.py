@@ -96,7 +96,7 @@ def gpu_fit(session: Session, options: Namespace) -> None:
     card_bytes = None if options.on is None else parse_card(options.on)
     work = CellWork(session.workspace, options.cell, options.vary)
     try:
-        found = estimate(session.surroundings(), work, card_bytes, varies=options.vary is not None)
+        found = estimate(session.premises(), work, card_bytes, varies=options.vary is not None)
     except KeyboardInterrupt:
         raise BadInput("The dry run was interrupted, and your variables are as they were.") from None
     if options.json:

@@ -1,0 +1,1 @@
+"""Lends the card while the notebook is idle."""
