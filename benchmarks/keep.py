@@ -15,13 +15,14 @@ import tempfile
 from support.environments import CACHE
 from support.machine import Machine
 
-MOST_EXTRA_RAM, MOST_TIME = 0.10, 1.5
+MOST_EXTRA_RAM, MOST_TIME, MOST_TIME_FOR_SMALL_OBJECTS = 0.10, 1.5, 3
+#: How much longer each of 10,000 variables may take than each of 1,000.
+MOST_GROWTH = 1.25
 WORKLOADS = {
     "One array": "data = random(MIB * {mib})",
     "256 arrays in a dict": "data = {{n: random(MIB * {mib} // 256) for n in range(256)}}",
     "A data frame": "data = pd.DataFrame({{n: random(MIB * {mib} // 16) for n in range(16)}})",
 }
-#: Has no target. It shows the price of checking every object for aliases.
 SMALL_OBJECTS = {"A million small dicts": "data = [{{'id': n, 'label': str(n)}} for n in range(1000 * {mib})]"}
 #: In a module, so that none of it is among the variables that are kept.
 INSTRUMENTS = """
@@ -53,6 +54,11 @@ def _load():
         shell.user_ns["data"] = pickle.load(file)
     os.unlink("plain.pickle")
 
+def keep_all():
+    seconds = _measure(lambda: shell.run_line_magic("gpu_keep", ""))[0]
+    shell.run_line_magic("gpu_restore", "--discard")
+    return seconds
+
 def round_trip(tool):
     save, load = {
         "pickle": (_dump, _load),
@@ -78,6 +84,15 @@ def compare(machine, workload, repeats):
     return {tool: [summary(column) for summary, column in zip(summaries, zip(*rows))] for tool, rows in runs.items()}
 
 
+def seconds_to_keep(machine, count, repeats):
+    kernel = machine.kernel()
+    kernel.ok(f"import instruments\nglobals().update({{f'v{{n}}': [n] for n in range({count})}})")
+    kernel.ok(f"times = [instruments.keep_all() for _ in range({repeats})]")
+    seconds = statistics.median(kernel.eval("times"))
+    kernel.close()
+    return seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mib", type=int, default=1024, help="how much to keep")
@@ -93,14 +108,22 @@ def main():
         for name, workload in {**WORKLOADS, **SMALL_OBJECTS}.items():
             figures = compare(machine, workload.format(mib=options.mib), options.repeats)
             (save, extra_ram, restore), (dump, _, load) = figures["nbgpu"], figures["pickle"]
-            all_hold &= name in SMALL_OBJECTS or (extra_ram < MOST_EXTRA_RAM and save <= MOST_TIME * dump)
+            if name in SMALL_OBJECTS:
+                all_hold &= save <= MOST_TIME_FOR_SMALL_OBJECTS * dump
+            else:
+                all_hold &= extra_ram < MOST_EXTRA_RAM and save <= MOST_TIME * dump
             print(
                 f"| {name} | {save:.2f} s | {dump:.2f} s | {save / dump:.2f} | {extra_ram:.1%} "
                 f"| {restore:.2f} s | {load:.2f} s |",
                 flush=True,
             )
-    verdict = "yes" if all_hold else "NO"
-    print(f"\nArrays: under {MOST_EXTRA_RAM:.0%} more RAM, and at most {MOST_TIME} times the pickle's time: {verdict}.")
+        few, many = (seconds_to_keep(machine, count, options.repeats) for count in (1_000, 10_000))
+    all_hold &= many <= MOST_GROWTH * 10 * few
+    print(f"\n1,000 variables take {few:.2f} s, and 10,000 take {many:.2f} s.")
+    print(
+        f"Under {MOST_EXTRA_RAM:.0%} more RAM and at most {MOST_TIME} times the pickle's time for arrays, "
+        f"{MOST_TIME_FOR_SMALL_OBJECTS} times for small objects, and linear in variables: {'yes' if all_hold else 'NO'}."
+    )
     return 0 if all_hold else 1
 
 

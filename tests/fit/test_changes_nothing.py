@@ -209,7 +209,9 @@ def test_no_context_is_opened_and_what_is_on_the_card_is_untouched(machine, envi
     assert fit(kernel, f"{fit_models.WORK['MLP, autocast']}\n{loader}", "")["fits"] is True
     assert (machine.gpu.holders(), kernel.eval("torch.cuda.is_initialized()")) == ({}, False)
     kernel.ok(f"{NOTEBOOK}\ndevice = 'cuda'\nmodel.cuda(); optimizer.state.clear()\n{WORK}")
-    state = f"repr([{NUMBERS}, torch.cuda.memory_stats(), torch.cuda.get_rng_state().tolist(), optimizer.state])"
+    # Printing a tensor would itself change the allocator's counters.
+    moments = "[[(it.device, it.tolist()) for it in each.values()] for each in optimizer.state.values()]"
+    state = f"repr([{NUMBERS}, torch.cuda.memory_stats(), torch.cuda.get_rng_state().tolist(), {moments}])"
     before = kernel.eval(state), machine.gpu.holders()
     assert fit(kernel, f"torch.manual_seed(3)\n{WORK}\nmodel.cpu(); torch.cuda.empty_cache()", "")["fits"] is True
     assert (kernel.eval(state), machine.gpu.holders()) == before

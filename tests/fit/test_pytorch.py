@@ -264,7 +264,8 @@ def test_ordinary_lines_of_a_training_loop_do_not_stop_it(kernel, lines):
     [
         TRAINING + "    if (step + 1) % 500 == 0: model(torch.randn(10**6, 1024, device='cuda'))",
         TRAINING.replace("batch_size", "64 if step < 500 else 10**6"),
-        f"{MODEL}with torch.no_grad():\n    rows = []\n    for _ in range(100): rows.append(model(torch.ones(256, 1024).cuda()))\n"
+        f"{MODEL}with torch.no_grad():\n    rows = []\n"
+        "    for _ in range(100): rows.append(model(torch.ones(256, 1024).cuda()))\n"
         "rows = torch.cat(rows); rows @ rows.T",
     ],
     ids=["a rare evaluation", "a later batch size", "what the loop has gathered"],

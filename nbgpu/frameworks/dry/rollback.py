@@ -154,7 +154,8 @@ class Rollback:
             self._undo.append(functools.partial(_set_class, item, type(item)))
             with contextlib.suppress(AttributeError):
                 inside.append(object.__getattribute__(item, "__dict__"))
-            for slot in _slots_of(type(item)):
+            kind: type = type(item)
+            for slot in _slots_of(kind):
                 with contextlib.suppress(AttributeError):  # not set
                     inside.append(slot.__get__(item))
                     self._undo.append(functools.partial(slot.__set__, item, inside[-1]))

@@ -12,6 +12,7 @@ from typing import Any, Callable, Hashable, Iterator, Sequence
 from nbgpu.frameworks.keeping.homes import Home, Mover, away_from
 from nbgpu.frameworks.keeping.instances import by_attributes
 from nbgpu.frameworks.keeping.stand_ins import CHUNK_BYTES, Block, Call, CannotKeep, Cyclic, Handler, Keeper
+from nbgpu.frameworks.pytorch.parking import content_of
 
 _ON_THE_HOST = (
     "PyTorch tensors are on the CPU now. model.cuda() moves a model back, and "
@@ -71,7 +72,8 @@ class TorchKeeper(Keeper):
     def _storage(self, storage: Any) -> Call:
         if storage.device.type != "cpu":
             self.host_remarks.add(_ON_THE_HOST)
-        return Call("torch.storage", Block(storage.nbytes(), lambda: self._chunks(storage)))
+        content = content_of(storage)
+        return Call("torch.storage", Block(content.nbytes(), lambda: self._chunks(content)))
 
     def _old_storage(self, storage: Any) -> Any:
         first = self._storages.setdefault((storage._cdata, storage.dtype), storage)

@@ -22,7 +22,7 @@ class _Party:
     items: list[tuple[object, Home]] = field(default_factory=list)
 
 
-class _Links:
+class _Clusters:
     """Sorts things into sets, given pairs that belong to the same one."""
 
     def __init__(self, pairs: Iterable[tuple[Hashable, Hashable]]) -> None:
@@ -79,7 +79,7 @@ def _parties(own: dict[str, object], references: ReferenceMap) -> list[_Party]:
             if mover.is_on_host(item):
                 away.append((item, home))
                 views.append((id(item), (home.library, mover.memory_of(item))))
-    links = _Links([*views, *references.links_above(item for item, _ in away)])
+    links = _Clusters([*views, *references.links_above(item for item, _ in away)])
     parties: dict[Hashable, _Party] = {}
     for item, home in away:
         parties.setdefault(links.set_of(id(item)), _Party()).items.append((item, home))

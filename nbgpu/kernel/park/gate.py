@@ -13,8 +13,10 @@ from IPython.core.error import InputRejected
 _ASKING = ("complete_request", "inspect_request")
 _CALLING = ("comm_open", "comm_msg", "comm_close", "apply_request")
 _DEBUGGING = ("inspectVariables", "richInspectVariables", "variables", "evaluate")
-#: These touch no tensor, or read a parked one's content from RAM.
-_HARMLESS = re.compile(r"\s*(%gpu_(park|status|history|explain|config|keep|restart)\b[^\n${]*\s*)*")
+_ONLY_MAGICS = r"\s*(%gpu_({})\b[^\n${{]*\s*)*"
+_HARMLESS = re.compile(_ONLY_MAGICS.format("park|status|history|explain|config|restart(?!.*--k)"))
+#: Saving can read a parked tensor from RAM. It wakes the kernel if it can, since a `__getstate__` is the user's code.
+_SAVING = re.compile(_ONLY_MAGICS.format("keep|restart"))
 
 
 class NoRoomToWake(InputRejected):
@@ -59,7 +61,7 @@ class Gate(ast.NodeTransformer):
             is_harmless = kind == "debug_request" and content.get("command") not in _DEBUGGING
         refusal = None if is_harmless else self._wake()
         if kind == "execute_request":
-            self._refusal = refusal
+            self._refusal = None if _SAVING.fullmatch(content["code"]) else refusal
         if refusal is not None and kind in _ASKING:
             content.update(code="", cursor_pos=0)
         elif refusal is not None and kind == "execute_request":

@@ -147,6 +147,9 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
         return self._moved(tensor, self.current_card if kind.is_cuda else HOST, kind.dtype)
 
     def _moved(self, tensor: Any, place: int, dtype: Any = None, memory_format: Any = None, copy: bool = False) -> Any:
+        if isinstance(tensor, UninitializedTensorMixin):  # it would not tell the operators its shape
+            moved = self._moved(tensor.data, place, dtype, memory_format, copy)
+            return Tensor._make_subclass(type(tensor), moved, tensor.requires_grad)
         options = {"dtype": dtype or tensor.dtype, "memory_format": memory_format or torch.preserve_format}
         if place == place_of(tensor):
             return tensor.to(copy=copy, **options)
