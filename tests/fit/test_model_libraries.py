@@ -46,6 +46,7 @@ trainer.save_model()"""
     assert (estimate["fits"], estimate["is_rough"]) == (True, False), estimate
     assert {path: path.read_bytes() for path in (shared_machine.work / "tiny").iterdir()} == files
     assert "gradient_checkpointing_enable" in estimate["options"][0]["label"]
+    assert "accumulation" in estimate["options"][1]["label"]
     kernel.ok(cell.replace("save_steps=2", "max_steps=3"))
     assert estimate["peak_bytes"] == pytest.approx(kernel.eval("torch.cuda.max_memory_reserved()"), rel=0.1)
     kernel.ok("del trainer")

@@ -248,6 +248,7 @@ def test_what_cannot_be_dry_run_names_its_line(kernel, line, why):
         "assert x.is_cuda and x.device.type == 'cuda' and x.cpu().device.type == 'cpu' and x.new_ones(1).is_cuda",
         "with torch.device('cuda'): assert torch.ones(3).sum().item() == 3 and torch.ones(3).is_cuda",
         "torch.distributions.Normal(x[0], 1).rsample(); torch.compile(model)(x)",
+        "torch.vmap(lambda row: row.to(x.device) * x[0].cuda())(x)",
         "nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()).cuda()(x).sum().backward()",
         "rnn = nn.utils.rnn; packed = rnn.pack_padded_sequence(x.view(8, 8, -1), torch.arange(1, 9), False, False)\n"
         "    rnn.pad_packed_sequence(nn.GRU(1024, 8).cuda()(packed)[0])[0].sum().backward()",

@@ -187,7 +187,8 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
             return call(tensor)
         if str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] not in _COMPARING_ADDRESSES:
             self._run.stop("it asks for a tensor's address, as a custom kernel does, and a dry run has no memory")
-        return tensor.untyped_storage()._cdata + tensor.storage_offset()
+        # So far apart that no two storages seem to overlap.
+        return (tensor.untyped_storage()._cdata << 40) + tensor.storage_offset() * tensor.element_size()
 
     def _pickled(self, call: Any, tensor: Any, protocol: int) -> Any:
         self._run.on_leak()

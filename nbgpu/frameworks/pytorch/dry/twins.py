@@ -11,6 +11,7 @@ import weakref
 from typing import Any, Iterator
 
 import torch
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from nbgpu.frameworks.dry.run import Rehearsal
 from nbgpu.frameworks.dry.trace import Allocation, Trace
@@ -43,6 +44,8 @@ class Backing:
 
 
 def memory_of(tensor: Any) -> Backing | None:
+    while is_functorch_wrapped_tensor(tensor):  # as inside `vmap`
+        tensor = get_unwrapped(tensor)
     found: Backing | None = vars(tensor.untyped_storage()).get("_nbgpu") if tensor.layout is torch.strided else None
     return found
 
@@ -63,7 +66,9 @@ def values_of(tensor: Any) -> Any:
     memory = memory_of(tensor)
     if not tensor.is_meta:
         return tensor if memory is None else None
-    return None if memory is None or memory.values is None else view_of(memory.values, tensor)
+    if memory is None or memory.values is None or is_functorch_wrapped_tensor(tensor):
+        return None
+    return view_of(memory.values, tensor)
 
 
 def view_of(storage: Any, like: Any) -> Any:
