@@ -29,6 +29,12 @@ def vision(name, batch, optimiser="AdamW", side=224, **more):
     return _training(f"torchvision.models.{name}()", images, _CLASSIFY, optimiser, **more)
 
 
+def _as_published(name, batch, optimiser):
+    """By default, their loop clears the gradients just before the backward pass."""
+    cell = vision(name, batch, optimiser, side=86).replace("    optimizer.zero_grad()\n", "")
+    return cell.replace("    loss.backward()", "    optimizer.zero_grad()\n    loss.backward()")
+
+
 def text(model, batch, length, **more):
     tokens = f"torch.zeros({batch}, {length}, dtype=torch.long, device='cuda')"
     return _training(model, tokens, "model(input_ids=x, labels=x).loss", **more)
@@ -75,10 +81,10 @@ WORK = {
 }
 #: Peaks on an RTX 3060, in MiB, that the authors of xMem published (Stone-ResearchLife/xMem, MIT licence).
 PUBLISHED = {
-    "ConvNeXt-Tiny, AdamW, 300": (vision("convnext_tiny", 300, "AdamW", 86), 4622),
-    "ConvNeXt-Tiny, Adam, 200": (vision("convnext_tiny", 200, "Adam", 86), 3308),
-    "MnasNet, SGD, 700": (vision("mnasnet1_0", 700, "SGD", 86), 5654),
-    "MobileNetV3-Large, Adagrad, 200": (vision("mobilenet_v3_large", 200, "Adagrad", 86), 1704),
+    "ConvNeXt-Tiny, AdamW, 300": (_as_published("convnext_tiny", 300, "AdamW"), 4622),
+    "ConvNeXt-Tiny, Adam, 200": (_as_published("convnext_tiny", 200, "Adam"), 3308),
+    "MnasNet, SGD, 700": (_as_published("mnasnet1_0", 700, "SGD"), 5654),
+    "MobileNetV3-Large, Adagrad, 200": (_as_published("mobilenet_v3_large", 200, "Adagrad"), 1704),
 }
 AFRESH = """
 model = optimizer = x = loss = None
