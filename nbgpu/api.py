@@ -20,7 +20,7 @@ from nbgpu.runtime.failures.explainer import remember
 from nbgpu.runtime.guard.guard import FREED_AFTER, Guard, read_options
 from nbgpu.runtime.guard.guard import NotRun as NotRun
 from nbgpu.runtime.memory import release
-from nbgpu.runtime.memory.usage import Measurement
+from nbgpu.runtime.memory.measurement import Measurement
 from nbgpu.runtime.own_run import OwnRun
 from nbgpu.runtime.process import Runtime
 from nbgpu.runtime.voice import Voice

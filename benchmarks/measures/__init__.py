@@ -3,6 +3,7 @@
 from benchmarks.measures import browser, fit, kernel, parking, restart, server, snapshot
 
 MEASURES = {
+    "reply": kernel.reply,
     "cell": kernel.trivial_cell,
     "sampling": kernel.sampling,
     "tensorflow": kernel.with_tensorflow,

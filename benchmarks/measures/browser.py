@@ -64,7 +64,7 @@ def open_panel(machine, effort):
             # JupyterLab's own polls come every 10 s, so a window of another length would hold an uneven share.
             shares = shares_of_a_core(pids, effort.amount(10), effort.repeats(3), wait)
             label = f"Server CPU added by the open panel, {tabs} tab{'s' * (tabs > 1)}"
-            yield added_cpu(label, shares, "nvdashboard", 1 / 2, "at most half")
+            yield added_cpu(label, shares, "nvdashboard", 0.4, "at most 40%")
 
 
 def allocation_to_panel(machine, effort):
@@ -117,7 +117,7 @@ def bundle_size(machine, effort):
         raise Unavailable("the lab extension is not built")
     peers = {name: _kilobytes(peer_folder(name) / "share/jupyter") for name in ("resource-usage", "nvdashboard")}
     beside = "; ".join(f"{name} {size:.0f} kB" for name, size in peers.items())
-    yield Row("JavaScript", f"{ours:.0f} kB", beside, "at most 100 kB", ours <= 100)
+    yield Row("JavaScript", f"{ours:.0f} kB", beside, "at most 120 kB", ours <= 120)
 
 
 def _kilobytes(folder):

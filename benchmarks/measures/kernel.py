@@ -2,7 +2,7 @@
 
 import time
 from functools import partial
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
 import psutil
@@ -12,7 +12,9 @@ from benchmarks.measures.sampling import cpu_seconds, helpers_of, interleaved, m
 from benchmarks.measures.table import Row
 from support import environments
 
-SLOW_CALL_MS = 20
+#: nbgpu can tell that the first cannot reach the GPU. The second stands for every other cell.
+LITERAL, CALL = "x = 1", "x = abs(1)"
+REAL_CALL_MS, SLOW_CALL_MS = 10, 20
 BACKING_OFF_SECONDS = 2
 SPIKE = "import time; time.sleep({delay}); spike = hold(2000); time.sleep(0.1); free(spike)"
 TIMED_LOOP = """
@@ -50,31 +52,54 @@ def _taking_turns(kernel, reading, repeats):
     return interleaved({name: partial(turn, name) for name in ("nbgpu", "bare")}, repeats)
 
 
-def _trivial_cells(pair, label, cells, repeats, pause=0):
+def _in_pairs(pair, half, repeats):
     """Two kernels alternate cell by cell, so that both meet the same machine, and then swap parts."""
 
-    def cpu_seconds_as(parts):
+    def playing(names):
+        parts = dict(zip(names, pair))
         for name, kernel in parts.items():
             _switch(kernel, name)
-        pids = {name: _pids_of(kernel) for name, kernel in parts.items()}
         for kernel in parts.values():
             kernel.ok("pass")
-        before = {name: cpu_seconds(*pids[name]) for name in parts}
-        for _ in range(cells):
-            time.sleep(pause)
-            for kernel in parts.values():
-                kernel.ok("x = 1")
-        time.sleep(0.06)  # what a cell leaves to other threads counts too
-        return {name: cpu_seconds(*pids[name]) - before[name] for name in parts}
+        return half(parts)
 
-    readings = {"nbgpu": [], "bare": []}
-    for _ in range(repeats):
-        halves = [cpu_seconds_as(dict(zip(names, pair))) for names in (("nbgpu", "bare"), ("bare", "nbgpu"))]
-        for name, values in readings.items():
-            values.append(sum(half[name] for half in halves) / (2 * cells))
+    rounds = [[playing(names) for names in (("nbgpu", "bare"), ("bare", "nbgpu"))] for _ in range(repeats)]
+    return {name: [(one[name] + other[name]) / 2 for one, other in rounds] for name in ("nbgpu", "bare")}
+
+
+def _ratio_row(label, readings, most):
     ratio, cost = median_ratio(readings, "nbgpu", "bare"), medians(readings)
     figure, beside = f"{cost['nbgpu'] * 1e3:.2f} ms, {ratio:.2f} times", f"bare {cost['bare'] * 1e3:.2f} ms"
-    return Row(f"Kernel CPU for `x = 1`{label}", figure, beside, "at most 1.15 times", ratio <= 1.15)
+    return Row(label, figure, beside, f"at most {most} times", ratio <= most)
+
+
+def _trivial_cells(pair, label, cells, repeats, pause=0, code=LITERAL):
+    def cpu_seconds_as(parts):
+        pids = {name: _pids_of(kernel) for name, kernel in parts.items()}
+        before = {name: cpu_seconds(*pids[name]) for name in parts}
+        for number in range(cells):
+            time.sleep(pause)
+            for name in sorted(parts, reverse=number % 2):  # the first after a pause meets colder caches
+                parts[name].ok(code)
+        time.sleep(0.1)  # what a cell leaves to other threads counts too
+        return {name: (cpu_seconds(*pids[name]) - before[name]) / cells for name in parts}
+
+    return _ratio_row(f"Kernel CPU for `{code}`{label}", _in_pairs(pair, cpu_seconds_as, repeats), 1.1)
+
+
+def _replies(pair, label, cells, repeats, pause=0, code=LITERAL):
+    def seconds_to_reply(kernel):
+        time.sleep(pause)
+        began = time.perf_counter()
+        kernel.ok(code)
+        return time.perf_counter() - began
+
+    def seconds_as(parts):
+        # In runs, or one kernel's cell would give the other's driver time to answer.
+        return {name: mean(seconds_to_reply(kernel) for _ in range(cells)) for name, kernel in parts.items()}
+
+    label = f"From sending `{code}` to its reply, {REAL_CALL_MS} ms driver calls{label}"
+    return _ratio_row(label, _in_pairs(pair, seconds_as, repeats), 1.2)
 
 
 def _sleeping_cell(kernel, label, seconds, repeats):
@@ -89,13 +114,22 @@ def _sleeping_cell(kernel, label, seconds, repeats):
     return Row(f"Sampling while a cell runs{label}", figure, beside, "at most 2%", added <= 0.02)
 
 
+def reply(machine, effort):
+    """How long a trivial cell takes when the driver is slow: one after another, and after a pause."""
+    pair = [using_the_gpu(machine.kernel(load=False)) for _ in range(2)]
+    machine.gpu.set_faults(delay_ms=REAL_CALL_MS)
+    for code in (LITERAL, CALL):
+        yield _replies(pair, "", effort.amount(20), effort.repeats(9), code=code)
+        yield _replies(pair, ", after a pause", 3, effort.repeats(5), pause=0.3, code=code)
+
+
 def trivial_cell(machine, effort):
-    """Kernel CPU for `x = 1`: one after another, after a pause, and with a million live objects."""
+    """Kernel CPU for a trivial cell: one after another, after a pause, and with a million live objects."""
     pair = [using_the_gpu(machine.kernel(load=False)) for _ in range(2)]
     cells, repeats = effort.amount(50), effort.repeats(5)
-    yield _trivial_cells(pair, "", cells, repeats)
-    # After a pause nbgpu reads the driver and the OOM killer's counters before the cell as well.
-    yield _trivial_cells(pair, ", after a pause", 4, effort.repeats(3), pause=0.5)
+    for code in (LITERAL, CALL):
+        yield _trivial_cells(pair, "", cells, repeats, code=code)
+        yield _trivial_cells(pair, ", after a pause", 4, repeats, pause=0.5, code=code)
     for kernel in pair:
         kernel.ok("objects = [[] for _ in range(1_000_000)]")
     yield _trivial_cells(pair, ", a million live objects", cells, repeats)
@@ -108,7 +142,8 @@ def with_tensorflow(machine, effort):
     for kernel in pair:
         kernel.ok("import tensorflow as tf; held = tf.zeros(1 << 24)")
         assert kernel.pid in machine.gpu.holders(), "TensorFlow did not find the card"
-    yield _trivial_cells(pair, ", TensorFlow running", effort.amount(50), effort.repeats(5))
+    for code in (LITERAL, CALL):
+        yield _trivial_cells(pair, ", TensorFlow running", effort.amount(50), effort.repeats(5), code=code)
     yield _sleeping_cell(pair[0], ", TensorFlow running", effort.amount(2), effort.repeats(3))
 
 

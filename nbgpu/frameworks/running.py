@@ -83,9 +83,9 @@ class Frameworks:
         """Where the user's own settings have made a framework differ from nbgpu's."""
         return [sentence for adapter in self._imported() for sentence in adapter.remarks.values()]
 
-    def pools(self, gpu_bytes: int | None = None) -> tuple[Pool, ...]:
-        """Pass `gpu_bytes`, the driver's figure for this kernel, if it is at hand: that saves asking the driver."""
-        pools = self.counted_pools()
+    def pools(self, gpu_bytes: int | None = None, counted: list[Pool] | None = None) -> tuple[Pool, ...]:
+        """Pass `gpu_bytes`, the driver's figure for this kernel, and `counted_pools`, if they are at hand."""
+        pools = self.counted_pools() if counted is None else counted
         is_followed = bool(pools) and pools[0].framework == self._tensorflow.name
         is_unknown = gpu_bytes is None and (is_followed or accounts.has_cards)
         if is_unknown or accounts.inferred_shares() or (is_followed and gpu_bytes != self._looked_at):

@@ -81,4 +81,5 @@ class Runtime:
 
     def _at_exit(self) -> None:
         if os.getpid() == self.run.process.pid:
+            self.usage.settle()
             self.run.journal.close("exit")

@@ -8,7 +8,7 @@ from collections import deque
 from typing import Iterable, NamedTuple
 
 from nbgpu.model import CellUse
-from nbgpu.runtime.memory.usage import RAM_NOISE
+from nbgpu.runtime.memory.measurement import RAM_NOISE
 from nbgpu.units import MIB
 
 KEPT_CELLS = 1000
@@ -34,6 +34,10 @@ class History:
         self.cells: deque[CellUse] = deque(maxlen=KEPT_CELLS)
         self._streaks: dict[object, _Streak] = {}
         self._totals: tuple[int, ...] = (0,) * len(_NOISE)
+
+    def may_begin_growing(self, cell_id: str | None, source: str) -> bool:
+        streak = self._streaks.get(cell_id or hash(source))
+        return streak is not None and streak.runs == GROWING_RUNS - 1
 
     def add(self, use: CellUse, source: str) -> tuple[CellUse, bool]:
         """Returns the run as recorded, and whether it is the one that showed its cell to be growing."""

@@ -12,13 +12,15 @@ import time
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from nbgpu.kernel.cells.history import GROWING_RUNS, History, gpu_kept_bytes
+from nbgpu.kernel.cells.inert import is_inert
 from nbgpu.kernel.cells.running import RunningCell, is_ipythons
 from nbgpu.kernel.cells.unused_gpu import UnusedGpu
 from nbgpu.kernel.front_end import in_visible_cell
 from nbgpu.kernel.notebook import Notebook
 from nbgpu.kernel.stderr.shm_messages import ShmMessages
 from nbgpu.model import Cell, CellUse, Finding
-from nbgpu.runtime.memory.usage import SERVER_PEAK_SECONDS, Usage, moved_memory
+from nbgpu.runtime.memory.measurement import moved_memory
+from nbgpu.runtime.memory.usage import SERVER_PEAK_SECONDS, Usage
 from nbgpu.runtime.own_run import OwnRun
 from nbgpu.units import format_change
 
@@ -47,6 +49,7 @@ class Cells:
 
     def start(self) -> None:
         self._usage.on_tick = self._on_tick
+        self._shell.events.register("pre_execute", self._before_any_code)
         self._shell.events.register("pre_run_cell", self._before)
         self._shell.events.register("post_run_cell", self._after)
         self._shell.events.register("post_run_cell", self._tidy)
@@ -59,6 +62,7 @@ class Cells:
         threading.Thread(target=self._run.store.prune, args=(_is_live,), name="nbgpu-prune", daemon=True).start()
 
     def stop(self) -> None:
+        self._shell.events.unregister("pre_execute", self._before_any_code)
         self._shell.events.unregister("pre_run_cell", self._before)
         self._shell.events.unregister("post_run_cell", self._after)
         self._shell.events.unregister("post_run_cell", self._tidy)
@@ -81,6 +85,15 @@ class Cells:
             stop()
             blocks.remove(stop)
 
+    def _before_any_code(self) -> None:
+        """A silent request and a widget's callback are no cells, and get no other hook."""
+        if self.running is None and self._request().get("silent", True):
+            with self._voice.contain_faults("measure this cell"):
+                self._usage.expect_change()
+
+    def _request(self) -> dict[str, Any]:
+        return (getattr(self._shell, "parent_header", None) or {}).get("content") or {}
+
     def _before(self, info: Any) -> None:
         self._tidy()
         if self.running is not None:  # a cell inside a cell, as with %%capture
@@ -100,7 +113,8 @@ class Cells:
         cell = Cell(count if info.store_history else None, time.time(), getattr(info, "cell_id", None), first_lines)
         if self._last_words is not None:
             self._last_words.mark()
-        self._untidy = self.running = running = RunningCell(info, cell, self._usage.prepare(is_cell=True))
+        measurement = self._usage.prepare(is_cell=True, is_inert=is_inert(self._shell, source))
+        self._untidy = self.running = running = RunningCell(info, cell, measurement)
         self._usage.begin(running.measurement, cell)
         if "gpu_guard" in source and self._shell.displayhook.exec_result is None:
             from nbgpu.kernel.cells.shrink import Attempts, allow_repeating
@@ -130,7 +144,7 @@ class Cells:
             with self._voice.contain_faults("explain this interrupt"):
                 self._run.report(ram_finding)
         with self._voice.contain_faults("measure this cell"):
-            self._measure(running, failed)
+            self._measure(running, failed, is_plain=error is None and running.guard is None)
         if not isinstance(error, KeyboardInterrupt):
             self._untidy = None
 
@@ -165,7 +179,21 @@ class Cells:
             free_after(self._voice, self._usage, self._notebook, finding, error, running.guard.options.debug)
         note_failure(self._usage.frameworks, self._notebook, error)
 
-    def _measure(self, running: RunningCell, failed: bool) -> None:
+    def _measure(self, running: RunningCell, failed: bool, is_plain: bool) -> None:
+        has_more_to_run = bool(self._request().get("user_expressions"))
+        # A notice that the cell keeps growing belongs under it, so that run is waited for.
+        needs_figures = not is_plain or self.history.may_begin_growing(running.cell.cell_id, running.info.raw_cell)
+        if needs_figures or has_more_to_run or not self._usage.can_end_later(running.measurement):
+            self._measure_now(running, failed)
+        else:
+            self._usage.end_later(running.measurement, running.cell, functools.partial(self._record, running))
+        if has_more_to_run:
+            self._usage.expect_change()
+        notice = self._unused_gpu.notice(self._usage.frameworks.started)
+        if notice:
+            self._voice.say(notice)
+
+    def _measure_now(self, running: RunningCell, failed: bool) -> None:
         try:
             use = self._usage.end(running.measurement, running.cell, failed)
         finally:
@@ -174,13 +202,11 @@ class Cells:
             from nbgpu.report.history import describe_use
 
             self._voice.say(describe_use(use, self._usage.frameworks.pools()))
-        if running.cell.execution_count is not None:
-            self._record(running, use)
-        notice = self._unused_gpu.notice(self._usage.frameworks.started)
-        if notice:
-            self._voice.say(notice)
+        self._record(running, use)
 
     def _record(self, running: RunningCell, use: CellUse) -> None:
+        if running.cell.execution_count is None:
+            return
         use, began_growing = self.history.add(use, running.info.raw_cell)
         if use.failed or use.seconds > SERVER_PEAK_SECONDS or moved_memory(use, running.measurement):
             self._run.journal.add_cell(use)

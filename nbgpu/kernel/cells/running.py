@@ -9,7 +9,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable
 
 from nbgpu.model import Cell, Finding
-from nbgpu.runtime.memory.usage import Measurement
+from nbgpu.runtime.memory.measurement import Measurement
 
 if TYPE_CHECKING:
     from nbgpu.runtime.guard.guard import Guard

@@ -62,6 +62,7 @@ class Lot:
         """Returns why it could not."""
         with self._lock, _uninterrupted():
             need = parking.parked_bytes()
+            self._runtime.usage.expect_change()
             if need and not parking.wake(sys.modules["torch"]):
                 return (
                     f"This kernel is parked, and the GPU has no room for its {format_bytes(need)}, so nothing ran and "
@@ -92,6 +93,7 @@ class Lot:
                 storages = storages_to_park(self._runtime.frameworks, self._runtime.workspace)
             except BadInput as refusal:
                 return str(refusal)
+            self._runtime.usage.expect_change()
             self._gate.close()
             atexit.register(self.wake)  # the user's own handler may save a model
             parking.park(sys.modules["torch"], storages)

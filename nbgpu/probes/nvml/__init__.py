@@ -85,6 +85,18 @@ def read_holders() -> Holders | None:
         return None
 
 
+def in_background(work: Callable[[], None]) -> Callable[[], None]:
+    """Runs `work`, which may read the driver, on the driver's thread. Returns what waits for it, briefly."""
+    watchdog = _connection.watchdog
+    job = watchdog.start(work)
+    return lambda: watchdog.join(job, 5 * BRIEF_SECONDS, BRIEF_SECONDS)
+
+
+def busy_seconds() -> float:
+    """How long this process has spent on the driver's answers, apart from waiting for its thread."""
+    return _connection.watchdog.busy_seconds
+
+
 def rest() -> None:
     """Ends the thread that talks to the driver. The next reading starts another."""
     _connection.watchdog.rest()

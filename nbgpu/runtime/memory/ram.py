@@ -14,6 +14,8 @@ class RamMeter:
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._statm: int | None = None
+        #: The size of the address space at the last reading. None with children, whose own are not looked at.
+        self.mapped_pages: int | None = None
         if system.has_proc():
             with contextlib.suppress(OSError):
                 self._page_bytes = os.sysconf("SC_PAGE_SIZE")
@@ -24,9 +26,12 @@ class RamMeter:
         pid, statm = os.getpid(), self._statm
         if statm is not None and pid == self._pid and system.has_children() is False:
             try:
-                return int(os.pread(statm, 128, 0).split()[1]) * self._page_bytes
-            except (OSError, ValueError, IndexError):  # a cell has closed it
+                mapped, resident, _ = os.pread(statm, 128, 0).split(None, 2)
+                self.mapped_pages = int(mapped)
+                return int(resident) * self._page_bytes
+            except (OSError, ValueError):  # a cell has closed it
                 self._statm = None
+        self.mapped_pages = None
         return processes.ram_bytes(pid)
 
     def close(self) -> None:

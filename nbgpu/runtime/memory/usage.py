@@ -14,10 +14,13 @@ from nbgpu.control.meter import GpuMeter
 from nbgpu.frameworks.accounts import accounts
 from nbgpu.frameworks.running import Frameworks
 from nbgpu.model import Cell, CellUse, Pool
+from nbgpu.probes import nvml
 from nbgpu.probes.oom import counters
+from nbgpu.runtime.memory.late import LateReading
+from nbgpu.runtime.memory.measurement import RAM_NOISE, Measurement, Reading
 from nbgpu.runtime.memory.ram import RamMeter
+from nbgpu.runtime.memory.stillness import Stillness
 from nbgpu.runtime.own_run import OwnRun
-from nbgpu.units import MIB
 
 #: Short enough to meet a spike of 100 ms. Waking costs more than reading, so it should be no shorter.
 SAMPLE_SECONDS = 0.07
@@ -27,73 +30,10 @@ REST_FACTOR = 60
 JOURNAL_SECONDS = 0.5
 #: A reading this fresh also serves as the start of the next cell, which halves the cost of Run All.
 FRESH_SECONDS = 0.25
+#: A driver that takes longer over a reading is not waited for at a cell's end.
+QUICK_SECONDS = 0.001
 #: The server samples about once a second, so a shorter cell has no peak of the server's.
 SERVER_PEAK_SECONDS = 0.5
-#: TensorFlow waits 10 s for memory before it gives up, so even the slowest sampler has two samples this far apart.
-STALL_SECONDS = 3.0
-#: Python's own allocator moves RAM by a few MiB all the time.
-RAM_NOISE = 32 * MIB
-_WRAPPERS = ("%%gpu_guard", "%gpu_guard", "%%time")
-
-
-class Reading:
-    def __init__(self, gpu: int | None, ram: int | None, pools: tuple[Pool, ...]) -> None:
-        self.time = time.monotonic()
-        self.gpu, self.ram, self.pools = gpu, ram, pools
-
-
-class Measurement:
-    """From one reading to a later one, with the most that was seen in between."""
-
-    def __init__(self, start: Reading) -> None:
-        self.start = start
-        self.began = time.monotonic()
-        self.gpu_peak, self.ram_peak = start.gpu, start.ram
-        #: The most that was seen live in each pool, by framework and card.
-        self.most_in_use: dict[tuple[str, str | None], int] = {}
-        #: What was live in each when it last stood still for seconds, and its latest figure with the time it came.
-        self.stalled_in_use: dict[tuple[str, str | None], int] = {}
-        self._latest: dict[tuple[str, str | None], tuple[int, float]] = {}
-
-    def include_reading(self, reading: Reading) -> None:
-        self.include(reading.gpu, reading.ram)
-        for pool in reading.pools:
-            if pool.in_use_bytes is not None:
-                key, start = _key(pool), next((it for it in self.start.pools if _key(it) == _key(pool)), None)
-                # A counter's older record says nothing about this measurement.
-                is_record = start is None or pool.peak_in_use_bytes != start.peak_in_use_bytes
-                seen = (pool.in_use_bytes, start and start.in_use_bytes, pool.peak_in_use_bytes if is_record else 0)
-                self.most_in_use[key] = max(self.most_in_use.get(key, 0), *(count or 0 for count in seen))
-                in_use, since = self._latest.get(key, (None, 0.0))
-                if in_use != pool.in_use_bytes:
-                    self._latest[key] = pool.in_use_bytes, reading.time
-                elif reading.time - since > STALL_SECONDS:
-                    self.stalled_in_use[key] = pool.in_use_bytes
-
-    def include(self, gpu: int | None, ram: int | None) -> None:
-        self.gpu_peak, self.ram_peak = _larger(self.gpu_peak, gpu), _larger(self.ram_peak, ram)
-
-    def result(self, cell: Cell, end: Reading, failed: bool) -> CellUse:
-        self.include_reading(end)
-        if end.gpu is not None and end.pools:
-            self.include(end.gpu + _returned_since_peak(self.start.pools, end.pools), None)
-        # With no figure from the driver, a framework that had not started yet held nothing.
-        gpu_at_start = 0 if self.start.gpu is None and end.pools and not self.start.pools else self.start.gpu
-        return CellUse(
-            cell.execution_count,
-            cell.started,
-            end.time - self.began,
-            cell.cell_id,
-            _label(cell.first_lines),
-            _difference(end.gpu, gpu_at_start),
-            self.gpu_peak,
-            _difference(end.ram, self.start.ram),
-            self.ram_peak,
-            failed,
-            gpu_before_bytes=gpu_at_start,
-            in_use_delta_bytes=_in_use(end.pools) - _in_use(self.start.pools) if self.most_in_use else None,
-            in_use_peak_bytes=sum(self.most_in_use.values()) if self.most_in_use else None,
-        )
 
 
 class Usage:
@@ -108,7 +48,12 @@ class Usage:
         #: The sampler gives up a cell's once IPython calls the cell over, which is before its error is explained.
         self._abandoned: Measurement | None = None
         self._last: Reading | None = None
+        #: When the last reading was last known to hold.
+        self._held_at = float("-inf")
+        self._late: LateReading | None = None
+        self._driver_seconds = deque([0.0] * 2, maxlen=2)
         self._ram = RamMeter()
+        self._stillness = Stillness(frameworks, self._ram)
         #: The OOM killer's counters as the journal has them, and as the last cell began.
         self._oom_counters: dict[str, int] = {}
         self.oom_baseline: dict[str, int] = {}
@@ -120,15 +65,23 @@ class Usage:
         self._is_parked = self._is_stopped = False
         self._sampling = threading.Lock()
 
-    def prepare(self, is_cell: bool = False) -> Measurement:
+    def prepare(self, is_cell: bool = False, is_inert: bool = False) -> Measurement:
         """Apart from `begin`, so that whoever an interrupt stops in there already has something to `abandon`."""
-        last = self._last
-        is_fresh = is_cell and last is not None and time.monotonic() - last.time < FRESH_SECONDS
+        if is_inert:
+            return Measurement(Reading(None, self._ram.read(), ()), is_inert)
+        self.settle()
         # Where shares are inferred, what came since the last cell must be booked as other processes'.
-        return Measurement(last if last and is_fresh and not accounts.inferred_shares() else self._timed_read())
+        if is_cell and self._last is not None and not accounts.inferred_shares():
+            last, ram = self._last, self._ram.read()
+            if self._last_still_holds():
+                return Measurement(Reading(last.gpu, ram, last.pools))
+        return Measurement(self._timed_read())
 
     def begin(self, measurement: Measurement, cell: Cell | None = None) -> None:
         """With a cell, the journal says that it is running."""
+        if measurement.is_inert:
+            self._journal.update_state(cell=cell)
+            return
         if cell is not None:
             accounts.is_idle = False
             self._write_state(measurement.start, cell=cell)
@@ -145,14 +98,42 @@ class Usage:
             pass
 
     def end(self, measurement: Measurement, cell: Cell, failed: bool) -> CellUse:
-        self.abandon(measurement)
-        end = self._timed_read()
-        run = self._journal.run
-        if run is not None and end.time - measurement.began > SERVER_PEAK_SECONDS:
-            peak = run.peak()
-            if peak is not None and peak.cell_started == cell.started:
-                measurement.include(peak.gpu_bytes, peak.ram_bytes)
-        return measurement.result(cell, end, failed)
+        self.settle()
+        self._close(measurement, cell)
+        return measurement.result(cell, self._timed_read(), failed)
+
+    def can_end_later(self, measurement: Measurement) -> bool:
+        return measurement.is_inert or min(self._driver_seconds) > QUICK_SECONDS
+
+    def end_later(self, measurement: Measurement, cell: Cell, take: Callable[[CellUse], None]) -> None:
+        """Ends a cell that passed without waiting for the driver. `take` may be called later, from its thread."""
+        self._close(measurement, cell)
+        ended, ram, late = time.monotonic(), self._ram.read(), self._late
+        self._journal.update_state(cell=None, finished=time.time(), ram_bytes=ram)
+
+        def conclude(reading: Reading) -> None:
+            with self._voice.contain_faults("measure this cell"):
+                take(measurement.result(cell, Reading(reading.gpu, ram, reading.pools, ended), failed=False))
+
+        if not measurement.is_inert or not ((late and not late.has_arrived) or self._last_still_holds()):
+            late = self._read_later(ram)
+        if late is not None:
+            late.then(conclude)
+        elif self._last is not None:
+            conclude(self._last)
+
+    def settle(self) -> None:
+        """Call it before anything that can change GPU memory, or the last cell would be charged for that."""
+        late = self._late
+        if late is not None:
+            late.settle()
+            self._late = None
+
+    def expect_change(self) -> None:
+        """For code that is about to run outside any cell."""
+        self.settle()
+        self._held_at = float("-inf")
+        self._stillness.disturb()
 
     def include_now(self) -> None:
         """For just before memory is given back, so that the peak does not depend on the sampler's luck."""
@@ -174,19 +155,73 @@ class Usage:
         self._alarm.put(None)
         self._ram.close()
 
+    def _close(self, measurement: Measurement, cell: Cell) -> None:
+        self.abandon(measurement)
+        run = self._journal.run
+        if run is not None and time.monotonic() - measurement.began > SERVER_PEAK_SECONDS:
+            peak = run.peak()
+            if peak is not None and peak.cell_started == cell.started:
+                measurement.include(peak.gpu_bytes, peak.ram_bytes)
+
+    def _last_still_holds(self) -> bool:
+        now = time.monotonic()
+        if now - self._held_at < FRESH_SECONDS:
+            return True
+        if self._last is None or self._last.gpu is None or not self._stillness.has_lasted():
+            return False
+        self._held_at = now
+        return True
+
     def _read(self) -> Reading:
-        gpu = self.meter.read()
-        pools = self.frameworks.pools(gpu)
+        return self._reading_of(self.meter.read(), self.frameworks.counted_pools(), self._ram.read())
+
+    def _reading_of(self, gpu: int | None, counted: list[Pool], ram: int | None) -> Reading:
+        pools = self.frameworks.pools(gpu, counted)
         if gpu is None:
             held = [pool.held_bytes for pool in pools if pool.held_bytes is not None]
             gpu = sum(held) if held else None
-        return Reading(gpu, self._ram.read(), pools)
+        return Reading(gpu, ram, pools)
 
     def _timed_read(self) -> Reading:
-        began = time.monotonic()
-        self._last = self._read()
-        self._costs.append(self._last.time - began)
-        return self._last
+        began, busy = time.monotonic(), nvml.busy_seconds()
+        gpu, counted = self.meter.read(), self.frameworks.counted_pools()
+        self._last = reading = self._reading_of(gpu, counted, self._ram.read())
+        self._held_at = reading.time
+        self._costs.append(reading.time - began)
+        self._driver_seconds.append(nvml.busy_seconds() - busy)
+        if gpu is None:
+            self._stillness.disturb()
+        else:
+            self._stillness.mark(counted)
+        return reading
+
+    def _read_later(self, ram: int | None) -> LateReading:
+        """The counters are read here and now: some answer only on the user's thread."""
+        self.settle()
+        counted = self.frameworks.counted_pools()
+        self._stillness.mark(counted)
+
+        def with_driver() -> Reading:
+            began, gpu = time.monotonic(), self.meter.read()
+            if self._late is not late:  # given up on, and the counters are out of date by now
+                return Reading(None, None, ())
+            reading = without_driver() if gpu is None else self._reading_of(gpu, counted, ram)
+            self._costs.append(reading.time - began)
+            self._driver_seconds.append(reading.time - began)
+            return reading
+
+        def without_driver() -> Reading:
+            self._stillness.disturb()
+            return self._reading_of(None, counted, ram)
+
+        self._late = late = LateReading(without_driver)
+        late.then(self._take_late)
+        late.start(with_driver)
+        return late
+
+    def _take_late(self, reading: Reading) -> None:
+        self._last, self._held_at, accounts.is_idle = reading, reading.time, not self._is_stopped
+        self._write_state(reading)
 
     def _write_state(self, reading: Reading, **changes: object) -> None:
         if reading.time - self._counters_read >= JOURNAL_SECONDS:
@@ -249,44 +284,3 @@ class Usage:
         if moved or reading.time - self._counters_read >= JOURNAL_SECONDS:
             self._write_state(reading)
             self.on_tick()
-
-
-def moved_memory(use: CellUse, measurement: Measurement) -> bool:
-    gpu_spike = (use.gpu_peak_bytes or 0) - (measurement.start.gpu or 0)
-    ram_spike = (use.ram_peak_bytes or 0) - (measurement.start.ram or 0)
-    on_gpu = use.gpu_delta_bytes or gpu_spike or abs(use.in_use_delta_bytes or 0) >= MIB
-    return bool(on_gpu) or max(abs(use.ram_delta_bytes or 0), ram_spike) > RAM_NOISE
-
-
-def _returned_since_peak(before: tuple[Pool, ...], after: tuple[Pool, ...]) -> int:
-    """What pools gave back after setting a new record in this cell. An older record says nothing about it."""
-    records = {_key(pool): pool.peak_held_bytes or 0 for pool in before}
-    return sum(
-        pool.peak_held_bytes - pool.held_bytes
-        for pool in after
-        if pool.peak_held_bytes is not None
-        and pool.held_bytes is not None
-        and pool.peak_held_bytes > max(pool.held_bytes, records.get(_key(pool), 0))
-    )
-
-
-def _key(pool: Pool) -> tuple[str, str | None]:
-    return pool.framework, pool.device_uuid
-
-
-def _in_use(pools: tuple[Pool, ...]) -> int:
-    return sum(pool.in_use_bytes or 0 for pool in pools)
-
-
-def _label(first_lines: str) -> str:
-    """The first line that says what the cell does."""
-    lines = first_lines.split("\n")
-    return next((line for line in lines if line and not line.startswith(_WRAPPERS)), lines[0])
-
-
-def _larger(one: int | None, other: int | None) -> int | None:
-    return other if one is None else one if other is None else max(one, other)
-
-
-def _difference(end: int | None, start: int | None) -> int | None:
-    return None if end is None or start is None else end - start
