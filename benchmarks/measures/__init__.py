@@ -1,13 +1,14 @@
 """The measures of `speed.py`. Each takes a machine and an effort, and yields rows of the table."""
 
-from benchmarks.measures import browser, fit, kernel, parking, restart, server, snapshot
+from benchmarks.measures import browser, fit, kernel, loops, parking, restart, server, snapshot
 
 MEASURES = {
     "reply": kernel.reply,
     "cell": kernel.trivial_cell,
     "sampling": kernel.sampling,
     "tensorflow": kernel.with_tensorflow,
-    "compute": kernel.cpu_bound_cell,
+    "compute": loops.cpu_bound_cell,
+    "steps": loops.tiny_steps,
     "load": kernel.loading,
     "panel": browser.open_panel,
     "idle": server.no_browser,

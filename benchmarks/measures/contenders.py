@@ -34,6 +34,26 @@ def using_the_gpu(kernel):
     return kernel
 
 
+def switch(kernel, name):
+    """A kernel plays both parts, since two processes differ by several percent through their memory layouts."""
+    kernel.ok("%load_ext nbgpu" if name == "nbgpu" else "%unload_ext nbgpu")
+    kernel.ok("__import__('time').sleep(0.1)")  # the stderr relay starts, or ends
+
+
+def swapping_parts(pair, measure, repeats):
+    """For each round, what `measure` makes of two kernels by their parts, and again once they have swapped."""
+
+    def playing(*names):
+        parts = dict(zip(names, pair))
+        for name, kernel in parts.items():
+            switch(kernel, name)
+        for kernel in pair:
+            kernel.ok("pass")
+        return measure(parts)
+
+    return [(playing("nbgpu", "bare"), playing("bare", "nbgpu")) for _ in range(repeats)]
+
+
 def start_server(parent, tool, lab=False):
     """A server with cards and a home of its own, as `server.machine`. `tool` is `nbgpu`, a peer, or `bare`."""
     machine = Machine(tempfile.mkdtemp(dir=parent.folder))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.measures.contenders import lend, using_the_gpu
+from benchmarks.measures.contenders import lend, swapping_parts, switch, using_the_gpu
 from benchmarks.measures.sampling import cpu_seconds, helpers_of, interleaved, median_ratio, medians, wakings
 from benchmarks.measures.table import Row
 from support import environments
@@ -17,14 +17,6 @@ LITERAL, CALL = "x = 1", "x = abs(1)"
 REAL_CALL_MS, SLOW_CALL_MS = 10, 20
 BACKING_OFF_SECONDS = 2
 SPIKE = "import time; time.sleep({delay}); spike = hold(2000); time.sleep(0.1); free(spike)"
-TIMED_LOOP = """
-import time
-began, cpu = time.perf_counter(), time.thread_time()
-total = 0
-for number in range({count}):
-    total += number * number % 7
-print([time.perf_counter() - began, time.thread_time() - cpu])
-"""
 
 
 class Load(NamedTuple):
@@ -38,32 +30,16 @@ def _pids_of(kernel):
     return [kernel.pid, *helpers_of(kernel.pid)]
 
 
-def _switch(kernel, name):
-    """A kernel plays both parts, since two processes differ by several percent through their memory layouts."""
-    kernel.ok("%load_ext nbgpu" if name == "nbgpu" else "%unload_ext nbgpu")
-    kernel.ok("__import__('time').sleep(0.1)")  # the stderr relay starts, or ends
-
-
 def _taking_turns(kernel, reading, repeats):
     def turn(name):
-        _switch(kernel, name)
+        switch(kernel, name)
         return reading(_pids_of(kernel))
 
     return interleaved({name: partial(turn, name) for name in ("nbgpu", "bare")}, repeats)
 
 
 def _in_pairs(pair, half, repeats):
-    """Two kernels alternate cell by cell, so that both meet the same machine, and then swap parts."""
-
-    def playing(names):
-        parts = dict(zip(names, pair))
-        for name, kernel in parts.items():
-            _switch(kernel, name)
-        for kernel in parts.values():
-            kernel.ok("pass")
-        return half(parts)
-
-    rounds = [[playing(names) for names in (("nbgpu", "bare"), ("bare", "nbgpu"))] for _ in range(repeats)]
+    rounds = swapping_parts(pair, half, repeats)
     return {name: [(one[name] + other[name]) / 2 for one, other in rounds] for name in ("nbgpu", "bare")}
 
 
@@ -151,7 +127,7 @@ def sampling(machine, effort):
     """Sampling while a cell runs, while idle, and on a slow driver."""
     kernel = using_the_gpu(machine.kernel(load=False))
     yield _sleeping_cell(kernel, "", effort.amount(2), effort.repeats(3))
-    _switch(kernel, "nbgpu")
+    switch(kernel, "nbgpu")
     yield _spikes(kernel, effort.amount(40))
     yield _while_idle(machine, kernel, effort.amount(4))
     yield _on_a_slow_driver(machine, kernel, effort.amount(16))
@@ -197,22 +173,6 @@ def _calls_a_second(machine, seconds, **faults):
     return (len(machine.gpu.calls()) - before) / seconds
 
 
-def cpu_bound_cell(machine, effort):
-    """A CPU-bound Python cell."""
-    kernel = using_the_gpu(machine.kernel(load=False))
-    loop = TIMED_LOOP.format(count=effort.amount(4_000_000))
-    runs = _taking_turns(kernel, lambda pids: kernel.ok(loop).json(), effort.repeats(31))
-    readings = {name: [seconds for seconds, _ in times] for name, times in runs.items()}
-    slower, took = median_ratio(readings, "nbgpu", "bare") - 1, medians(readings)
-    figure, beside = f"{took['nbgpu']:.3f} s, {slower:+.1%}", f"bare {took['bare']:.3f} s"
-    yield Row("A CPU-bound Python cell", figure, beside, "at most 2% slower", slower <= 0.02)
-    # A shared machine's speed drifts by far more than 2%. This share does not, but it misses any slowing of the thread.
-    waited = medians({name: [seconds / cpu - 1 for seconds, cpu in times] for name, times in runs.items()})
-    added = waited["nbgpu"] - waited["bare"]
-    figure, beside = f"{added:.1%} added", f"bare {waited['bare']:.1%}"
-    yield Row("The same cell's time spent waiting, as for the GIL", figure, beside, "at most 2%", added <= 0.02)
-
-
 def loading(machine, effort):
     """`%load_ext nbgpu` beside `import nvitop`, each in fresh kernels."""
     # Both are timed from compiled files, as after a pip install; the first round writes those.
@@ -236,9 +196,9 @@ def loading(machine, effort):
         "nbgpu": partial(one_load, "%load_ext nbgpu", {}),
         "nvitop": partial(one_load, "import nvitop", lend("nvitop")),
     }
-    ours, theirs = (Load(*map(median, zip(*loads))) for loads in interleaved(contenders, effort.repeats(11)).values())
+    ours, theirs = (Load(*map(median, zip(*loads))) for loads in interleaved(contenders, effort.repeats(21)).values())
     figure = f"{ours.ms:.0f} ms; CPU {ours.cpu_ms:.0f} ms, and {ours.relay_cpu_ms:.0f} ms in the relay"
     beside = f"`import nvitop` {theirs.ms:.0f} ms; CPU {theirs.cpu_ms:.0f} ms"
-    yield Row("`%load_ext nbgpu`, start to finish", figure, beside, "no slower", ours.ms <= theirs.ms)
+    yield Row("`%load_ext nbgpu`, start to finish", figure, beside, "faster", ours.ms < theirs.ms)
     figure, beside = f"{ours.mb:.1f} MB, the relay included", f"nvitop {theirs.mb:.1f} MB"
     yield Row("`%load_ext nbgpu`, more RSS", figure, beside, "at most 15 MB", ours.mb <= 15)

@@ -67,6 +67,13 @@ def median_ratio(readings, name, base):
     return median(one / other for one, other in zip(readings[name], readings[base]))
 
 
+def median_interval(values):
+    """Holds the true median 95 times in 100, whatever the distribution. From the binomial's normal approximation."""
+    ordered = sorted(values)
+    outside = max(0, int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5))
+    return ordered[outside], ordered[-1 - outside]
+
+
 def shares_of_a_core(pids, seconds, repeats, wait=time.sleep):
     """The median use of a core by each list of pids, all over the same windows of time."""
     readings = {name: [] for name in pids}

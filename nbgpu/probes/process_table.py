@@ -47,7 +47,7 @@ class Resident(NamedTuple):
 class ProcTable:
     def entry(self, pid: int) -> Entry | None:
         # The name may hold spaces and brackets. Field N of proc(5) is then fields[N - 3].
-        head, _, tail = (system.read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b")")
+        head, _, tail = system.read_line(f"/proc/{pid}/stat").rpartition(b")")
         fields = tail.split()
         if len(fields) < 31:
             return None
@@ -81,7 +81,7 @@ class ProcTable:
 
     def resident(self, pid: int) -> Resident | None:
         page = os.sysconf("SC_PAGE_SIZE")
-        sizes = [int(pages) * page for pages in (system.read_bytes(f"/proc/{pid}/statm") or b"").split()[:3]]
+        sizes = [int(pages) * page for pages in system.read_line(f"/proc/{pid}/statm").split()[:3]]
         return Resident(sizes[1], sizes[1] - sizes[2]) if sizes else None
 
     def owner(self, pid: int) -> Owner | None:

@@ -10,18 +10,36 @@ from typing import Callable
 # The inode of the first PID namespace is a constant of Linux, PROC_PID_INIT_INO.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _CHUNK = 1 << 16
+_LONGEST_LINE = 128
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes | None:
-    """A file of /proc or /sys, at a third of the cost of `open`. None if it is absent or refused."""
+def read_bytes(path: str | os.PathLike[str], is_enough: Callable[[bytes], bool] | None = None) -> bytes | None:
+    """A file of /proc or /sys, at a third of the cost of `open`. None if it is absent or refused.
+
+    Linux works much of such a file out anew for each read, even the one that finds its end.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return b"".join(iter(lambda: os.read(descriptor, _CHUNK), b""))
+            chunks = [os.read(descriptor, _CHUNK)]
+            if is_enough and is_enough(chunks[0]):
+                return chunks[0]
+            while chunks[-1]:
+                chunks.append(os.read(descriptor, _CHUNK))
+            return b"".join(chunks)
         finally:
             os.close(descriptor)
     except OSError:
         return None
+
+
+def read_line(path: str) -> bytes:
+    """A file that is one short line, or nothing."""
+    return read_bytes(path, _ends_a_line) or b""
+
+
+def _ends_a_line(content: bytes) -> bool:
+    return content.endswith(b"\n")
 
 
 def read_text(path: str | os.PathLike[str]) -> str | None:
@@ -30,7 +48,7 @@ def read_text(path: str | os.PathLike[str]) -> str | None:
 
 
 def read_number(path: str) -> int | None:
-    text = (read_text(path) or "").strip()
+    text = read_line(path).strip()
     return int(text) if text.isdigit() else None
 
 
@@ -39,12 +57,20 @@ def read_figures(path: str | os.PathLike[str], *names: str) -> dict[str, int]:
 
     Such files have up to 200 lines and are read with every cell, so only the wanted ones are parsed.
     """
-    text = f"\n{read_text(path) or ''}".replace(":", " ")
-    figures = {}
-    for name in names:
-        words = text.partition(f"\n{name} ")[2].partition("\n")[0].split()
-        if words and words[0].isdigit():
-            figures[name] = int(words[0]) * (1024 if words[-1] == "kB" else 1)
+    figures: dict[str, int] = {}
+
+    def take(content: bytes) -> bool:
+        text = f"\n{content.decode('latin-1')}".replace(":", " ")
+        for name in names:
+            start = text.find(f"\n{name} ")
+            words = text[start : start + _LONGEST_LINE].split("\n")[1].split()[1:] if start >= 0 else []
+            if words and words[0].isdecimal():
+                figures[name] = int(words[0]) * (1024 if words[-1] == "kB" else 1)
+        return len(figures) == len(names) and _ends_a_line(content)
+
+    content = read_bytes(path, take)
+    if content and not (len(figures) == len(names) and _ends_a_line(content)):
+        take(content)
     return figures
 
 
