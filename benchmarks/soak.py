@@ -3,7 +3,8 @@
     python -m benchmarks.soak [--rounds 200] [--seed 0] [--minutes 40]
 
 Two notebooks take their rounds at once, one on each card, beside neighbours that note every signal they get. Memory is
-checked against the simulated driver's own books. The exit status is 1 if anything went wrong.
+checked against the simulated driver's own books. A server without nbgpu plays the same rounds meanwhile, for its RSS.
+The exit status is 1 if anything went wrong.
 """
 
 import argparse
@@ -31,7 +32,9 @@ from support.waiting import wait_for
 CARDS = (0, 1)
 WORKER_MIB = 300
 #: Caches and the timeline fill in the first rounds, and threads and sockets come and go with each request.
-WARM_UP, WINDOW, RSS_SLACK = 0.2, 0.1, 1.05
+WARM_UP, WINDOW = 0.2, 0.1
+#: Python takes memory from the system in arenas of this size.
+RSS_SLACK_MIB = 1
 LEFT_BEHIND, SIGNALLED, WRONG = "Memory left behind", "Bystanders signalled", "Wrong verdicts or freed figures"
 BYSTANDER = f"""{IMPORT_HOLD}
 import os, signal, time
@@ -46,13 +49,18 @@ while True:
     mib and free(pointer)
     time.sleep(0.5)
 """
-PREPARE = """%load_ext nbgpu
-import cupy, os, signal, subprocess, sys
+TOOLS = """import cupy, os, signal, subprocess, sys
 def start(*arguments, **options):
     child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, **options)
     assert child.stdout.readline()
     return child.pid
 """
+PREPARE = f"%load_ext nbgpu\n{TOOLS}"
+DEATHS = {
+    "die_by_sigkill": "os.kill(os.getpid(), signal.SIGKILL)",
+    "die_by_segfault": SEGFAULT,
+    "die_by_bad_alloc": BAD_ALLOC,
+}
 
 
 class Notebook:
@@ -73,7 +81,7 @@ class Notebook:
         self._fail(9000, "larger_than_device")
 
     def die_by_sigkill(self):
-        self._die("os.kill(os.getpid(), signal.SIGKILL)", "killed")
+        self._die(DEATHS["die_by_sigkill"], "killed")
 
     def die_by_segfault(self):
         self._die(SEGFAULT, "crashed")
@@ -146,6 +154,37 @@ class Notebook:
             print(*self._faults[-1], sep=": ", file=sys.stderr, flush=True)
 
 
+class StockNotebook:
+    """Gives a server without nbgpu the same failures, deaths, restarts, connections and polls. It checks nothing."""
+
+    def __init__(self, server, card):
+        self._server, self._card = server, card
+        self._kernel = server.notebook(f"soak{card}.ipynb", "cupy")
+
+    def play(self, name, mib):
+        kernel, route = self._kernel, f"api/kernels/{self._kernel.id}"
+        kernel.ok(f"{TOOLS}\ncupy.cuda.Device({self._card}).use(); data = cupy.empty({mib * MIB}, 'uint8')")
+        pid, known = kernel.pid, self._server.kernel_pids()
+        self._server.get(route)
+        if name.startswith("fail_"):
+            kernel.run(f"more = cupy.empty({9000 * MIB}, 'uint8')")
+            kernel.ok("del data; cupy.get_default_memory_pool().free_all_blocks()")
+            return
+        if name in DEATHS:
+            kernel.send(DEATHS[name])
+            wait_for(lambda: self._server.get(route).ok and not is_running(pid) and self._has_successor(known))
+        else:
+            assert self._server.post(f"{route}/restart").ok
+        kernel.connect()
+
+    def _has_successor(self, known):
+        for pid in self._server.kernel_pids() - known:
+            with contextlib.suppress(psutil.Error):
+                if self._kernel.id in " ".join(psutil.Process(pid).cmdline()):
+                    return True
+        return False
+
+
 ROUNDS = [name for name in vars(Notebook) if name.startswith(("fail_", "die_", "restart_"))]
 
 
@@ -161,14 +200,35 @@ def start_neighbours(server):
     return pids
 
 
-def soak(machine, options):
+def start_server(machine, options, is_bare=False):
+    extensions = {"nbgpu": not is_bare, "jupyter_lsp": False, "jupyterlab": False, "jupyter_server_terminals": False}
+    arguments = [f"--ServerApp.jpserver_extensions={name}={is_on}" for name, is_on in extensions.items()]
     # Jupyter gives up on a kernel that dies five times running, each within ten seconds of the last.
-    server, faults, usage = Server(machine, f"--KernelRestarter.restart_limit={options.rounds}"), [], []
+    return Server(machine, f"--KernelRestarter.restart_limit={options.rounds}", *arguments)
+
+
+def soak(machine, options):
+    server, faults = start_server(machine, options), []
     bystanders = start_neighbours(server)
     notebooks = [Notebook(server, card, faults) for card in CARDS]
     bystanders += [notebook.job for notebook in notebooks]
     for notebook in notebooks:  # orphans by the end, so that stopping the server would miss them
         machine.cleanup.callback(end, psutil.Process(notebook.job))
+    played, usage = play_rounds("nbgpu", server, notebooks, options)
+    faults += [(SIGNALLED, path.name) for path in machine.work.glob("signal-*")]
+    faults += [(SIGNALLED, f"{pid} has ended") for pid in bystanders if not is_running(pid)]
+    faults += [("Faults in the server's log", line) for line in server.log.splitlines() if "nbgpu could not" in line]
+    return played, faults, usage
+
+
+def soak_bare(machine, options):
+    server = start_server(machine, options, is_bare=True)
+    server.notebook("neighbour.ipynb", "cupy").ok(TOOLS)
+    return play_rounds("bare", server, [StockNotebook(server, card) for card in CARDS], options)[1]
+
+
+def play_rounds(label, server, notebooks, options):
+    usage = []
     dice = random.Random(options.seed)
     plan = collections.deque((dice.choice(ROUNDS), dice.randrange(200, 1000, 2)) for _ in range(options.rounds))
     played, process, lock = collections.Counter(), psutil.Process(server.process.pid), threading.Lock()
@@ -190,14 +250,11 @@ def soak(machine, options):
             with lock:
                 played[name] += 1
                 usage.append((process.memory_info().rss / MIB, process.num_threads(), process.num_fds()))
-                print(len(usage), name, *usage[-1], file=sys.stderr, flush=True)
+                print(label, len(usage), name, *usage[-1], file=sys.stderr, flush=True)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(play, notebooks))
-    faults += [(SIGNALLED, path.name) for path in machine.work.glob("signal-*")]
-    faults += [(SIGNALLED, f"{pid} has ended") for pid in bystanders if not is_running(pid)]
-    faults += [("Faults in the server's log", line) for line in server.log.splitlines() if "nbgpu could not" in line]
-    return played, faults, usage
+    return played, usage
 
 
 def end(process):
@@ -205,17 +262,29 @@ def end(process):
         process.kill()
 
 
-def rows_of(rounds, played, faults, usage):
+def rows_of(rounds, played, faults, usage, bare_usage):
     """Each a measure, its figure, and whether that is as it should be."""
     by_kind = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in sorted(played.items()))
-    yield "Rounds", f"{len(usage)}: {by_kind}", len(usage) == rounds
+    yield "Rounds", f"{len(usage)}: {by_kind}", len(usage) == len(bare_usage) == rounds
     for what in (LEFT_BEHIND, SIGNALLED, WRONG, "Faults in the server's log"):
         details = [detail for kind, detail in faults if kind == what]
         yield what, "; ".join([str(len(details)), *details[:3]]), not details
+    (rss, *others), (bare_rss, *_) = early_and_late(usage), early_and_late(bare_usage)
+    figure = f"{rss[0]:.1f}, {rss[1]:.1f}; without nbgpu {bare_rss[0]:.1f}, {bare_rss[1]:.1f}"
+    is_level = rss[1] - rss[0] <= bare_rss[1] - bare_rss[0] + RSS_SLACK_MIB
+    yield "Server's RSS in MiB, after warm-up and at the end", figure, is_level
+    for name, (early, late) in zip(("threads", "descriptors"), others):
+        yield f"Server's {name}, after warm-up and at the end", f"{early}, {late}", late <= early
+
+
+def early_and_late(usage):
     first, width = int(len(usage) * WARM_UP), max(1, int(len(usage) * WINDOW))
-    for name, column, slack in zip(("RSS in MiB", "threads", "descriptors"), zip(*usage), (RSS_SLACK, 1, 1)):
-        early, late = min(column[first : first + width]), min(column[-width:])
-        yield f"Server's {name}, after warm-up and at the end", f"{early:.4g}, {late:.4g}", late <= early * slack
+    return [(min(column[first : first + width]), min(column[-width:])) for column in zip(*usage)]
+
+
+def on_a_machine(work, options):
+    with tempfile.TemporaryDirectory(prefix="nbgpu-") as folder, contextlib.closing(Machine(folder)) as machine:
+        return work(machine, options)
 
 
 def main():
@@ -226,8 +295,9 @@ def main():
     options = parser.parse_args()
     environments.build("cupy")
     print(heading(quick=False), end="\n\n")
-    with tempfile.TemporaryDirectory(prefix="nbgpu-") as folder, contextlib.closing(Machine(folder)) as machine:
-        rows = list(rows_of(options.rounds, *soak(machine, options)))
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        ours, bare = (pool.submit(on_a_machine, work, options) for work in (soak, soak_bare))
+        rows = list(rows_of(options.rounds, *ours.result(), bare.result()))
     print("| Measure | Figure | Holds |\n|---|---|---|")
     for measure, figure, holds in rows:
         print(f"| {measure} | {figure} | {'yes' if holds else '**no**'} |")

@@ -25,6 +25,8 @@ from nbgpu.server.sampling.names import NotebookNames
 FRESH_SECONDS = 0.4
 BUSY_STEP_SECONDS = 0.5
 QUIET_STEP_SECONDS = 1.0
+#: Longer than an open panel's gap between polls, so that its samples are all the watch that an idle server needs.
+STEP_AFTER_POLL_SECONDS = 1.5
 IDLE_SAMPLE_SECONDS = 15.0
 #: How long a request waits for a slow sample before it takes the last one.
 PATIENCE_SECONDS, FIRST_PATIENCE_SECONDS = 1.0, 10.0
@@ -73,6 +75,8 @@ class Sampler:
         self._activity: dict[str, object] = {}
         self._looked_closely = float("-inf")
         self._pruned = float("-inf")
+        self._next_step: asyncio.TimerHandle | None = None
+        self._step_is_due: asyncio.Event | None = None
 
     async def fresh(self, max_age: float = FRESH_SECONDS) -> TimedSnapshot | None:
         """A sample that all callers share: an older one if the machine is slow, and None if there was never any."""
@@ -86,14 +90,25 @@ class Sampler:
         return self.latest
 
     async def run(self) -> None:
+        self._step_is_due = asyncio.Event()  # on Python 3.9 it belongs to the loop that it is made in
         while True:
             with self._background.logging_failure_to("keep watch"):
                 await self._step()
-            await asyncio.sleep(BUSY_STEP_SECONDS if self._was_busy() else QUIET_STEP_SECONDS)
+            self._step_in(BUSY_STEP_SECONDS if self._was_busy() else QUIET_STEP_SECONDS)
+            await self._step_is_due.wait()
+
+    def _step_in(self, seconds: float) -> None:
+        if self._next_step is not None:
+            self._next_step.cancel()
+        if self._step_is_due is not None:
+            self._step_is_due.clear()
+            self._next_step = asyncio.get_running_loop().call_later(seconds, self._step_is_due.set)
 
     async def _step(self) -> None:
         if await self._is_due():
             await asyncio.wait([self._sample_soon()])
+
+    def _prune_if_due(self) -> None:
         if time.monotonic() - self._pruned >= PRUNE_SECONDS:
             self._pruned = time.monotonic()
             self._background.start(off_loop(self._store.prune, run_is_live), "prune the journal")
@@ -107,8 +122,6 @@ class Sampler:
         has_changed = self.latest.kernels_then != self._kernels_now()
         if has_changed or self._was_busy() or any(map(self._was_active_since_sample, kernels)):
             return True
-        if self.latest.age < QUIET_STEP_SECONDS:  # an open panel is taking samples
-            return False
         # A kernel that takes the GIL at once looks idle to the server, and only its journal tells.
         journals = [kernel.journal for kernel in kernels if kernel.launch]
         return bool(journals) and await off_loop(self._any_changed, journals)
@@ -143,6 +156,8 @@ class Sampler:
         for subject, row in zip(subjects, snapshot.kernels):
             self._record(subject, row, snapshot)
         self.latest = TimedSnapshot(snapshot, started, kernels_then)
+        self._step_in(BUSY_STEP_SECONDS if self._was_busy() else STEP_AFTER_POLL_SECONDS)
+        self._prune_if_due()
 
     def _subjects(self, now: float) -> list[_Subject]:
         kernels = self._kernels.current().values()
