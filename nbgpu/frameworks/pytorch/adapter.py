@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from nbgpu.frameworks import cuda
 from nbgpu.frameworks.adapter import Adapter, Finder
-from nbgpu.frameworks.pytorch import arrays
-from nbgpu.frameworks.pytorch.counters import Counters
-from nbgpu.frameworks.pytorch.limit import Limit
 from nbgpu.frameworks.threads import in_another_thread
 from nbgpu.model import Pool
 
@@ -18,6 +15,9 @@ class PyTorch(Adapter):
     keeping = ("nbgpu.frameworks.pytorch.keeping",)
 
     def attach(self) -> None:
+        from nbgpu.frameworks.pytorch.counters import Counters
+        from nbgpu.frameworks.pytorch.limit import Limit
+
         is_fresh = getattr(self.module.__spec__, "_initializing", False)
         self._counters = Counters(self.module, self.patches, was_imported_before=not is_fresh)
         self._limit = Limit(self, self._counters)
@@ -64,6 +64,8 @@ class PyTorch(Adapter):
         return (self.module.Tensor,)
 
     def finder_for(self, kind: type) -> Finder | None:
+        from nbgpu.frameworks.pytorch import arrays
+
         return arrays.finder_for(self.module, kind)
 
     def _on_start(self) -> None:

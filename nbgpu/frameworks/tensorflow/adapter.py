@@ -19,8 +19,6 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 from nbgpu.frameworks import cuda
 from nbgpu.frameworks.accounts import accounts
 from nbgpu.frameworks.adapter import Adapter, Finder, Fixed, derives_from
-from nbgpu.frameworks.tensorflow import arrays
-from nbgpu.frameworks.tensorflow.devices import capacities_of
 from nbgpu.frameworks.tensorflow.limit import device_names, growing, limit_in, limited, ordinals_of
 from nbgpu.frameworks.tensorflow.pool import HeldTracker
 from nbgpu.frameworks.variables import Variables, is_ours
@@ -148,6 +146,8 @@ class TensorFlow(Adapter):
         return self.module.Tensor, self.module.Variable, self.module.SparseTensor
 
     def finder_for(self, kind: type) -> Finder | None:
+        from nbgpu.frameworks.tensorflow import arrays
+
         return arrays.finder_for(kind, _internal("python.framework.ops").EagerTensor, self.module.Variable)
 
     def card_of(self, number: int) -> str | None:
@@ -305,6 +305,8 @@ class TensorFlow(Adapter):
 
     def _capacities(self, source: Any) -> dict[str, int]:
         with self.contain_faults("read the capacity of"):
+            from nbgpu.frameworks.tensorflow.devices import capacities_of
+
             return capacities_of(source)
         return {}
 
