@@ -7,6 +7,7 @@ export const CommandIDs = {
   restartKeep: 'nbgpu:restart-keep',
   restartRunToCell: 'nbgpu:restart-run-to-cell',
   shutDown: 'nbgpu:shut-down',
+  park: 'nbgpu:park',
   free: 'nbgpu:free',
   who: 'nbgpu:who',
   configure: 'nbgpu:configure',
@@ -25,6 +26,8 @@ export function commandFor(actionType: string): CommandID {
 export type CommandArguments = {
   kernelId?: string;
   cellId?: string;
+  /** The button stands under a sentence that names the kernel. */
+  isNamed?: boolean;
   limit?: string;
   device?: string;
   growth?: boolean;

@@ -9,7 +9,7 @@ import { Kernel } from './records';
 import { trans } from './translation';
 
 interface KernelCommand {
-  label: string;
+  label: string | ((args: CommandArguments) => string);
   caption?: string;
   can?: (kernel: Kernel) => boolean;
   run: (kernel: Kernel, args: CommandArguments) => Promise<unknown>;
@@ -58,6 +58,8 @@ export function buttonFor(commands: CommandRegistry, actionType: string): Comman
 /** By action type. Each is in the palette too. */
 function findingButtons(context: Context, actions: Actions, hooks: Hooks): Record<string, KernelCommand> {
   const { canAct, canAsk } = actions;
+  // On a parked kernel these would find nothing, or wake it.
+  const isAwake = (kernel: Kernel) => canAsk(kernel) && !kernel.parked_bytes;
   return {
     restart: {
       label: trans.__('Restart (variables are lost)'),
@@ -83,26 +85,37 @@ function findingButtons(context: Context, actions: Actions, hooks: Hooks): Recor
     free: {
       label: trans.__('Free cached memory'),
       caption: trans.__('Give back what old errors, outputs and caches hold. Variables stay. The kernel must be idle.'),
-      can: canAsk,
+      can: isAwake,
       run: kernel => actions.report(kernel, '%gpu_free', trans.__('Freeing…'))
     },
     who: {
       label: trans.__('Largest variables'),
       caption: trans.__('List variables by the GPU memory that they hold. The kernel must be idle.'),
-      can: canAsk,
+      can: isAwake,
       run: kernel => {
         hooks.openPanel();
         return actions.who(kernel);
       }
+    },
+    park: {
+      label: ({ isNamed }) => (isNamed ? trans.__('Park it') : trans.__('Park in RAM')),
+      caption: trans.__('Move its GPU data to RAM until it is next used. Nothing is lost. The kernel must be idle.'),
+      can: kernel => isAwake(kernel) && kernel.gpu_bytes !== 0,
+      run: kernel => actions.park(kernel)
+    },
+    shut_down: {
+      label: ({ isNamed }) => (isNamed ? trans.__('Shut it down') : trans.__('Shut down')),
+      caption: trans.__('End the kernel, after asking. Variables are lost.'),
+      can: canAct,
+      run: kernel => actions.shutDown(kernel)
     }
   };
 }
 
 function panelCommands({ model, documents }: Context, actions: Actions): Map<CommandID, KernelCommand> {
-  const { canAct, canAsk } = actions;
+  const { canAsk } = actions;
   const say = (message: string) => Notification.info(message, { autoClose: 5000 });
   return new Map<CommandID, KernelCommand>()
-    .set(CommandIDs.shutDown, { label: trans.__('Shut down'), can: canAct, run: kernel => actions.shutDown(kernel) })
     .set(CommandIDs.configure, {
       label: trans.__('Apply'),
       can: canAsk,

@@ -35,7 +35,8 @@ export function parseFinding(data: unknown): Finding | null {
       cells: texts(item.cells),
       diff: text(item.diff),
       saves_bytes: count(item.saves_bytes),
-      changes_results: item.changes_results === true
+      changes_results: item.changes_results === true,
+      kernel_id: text(item.kernel_id)
     })),
     held: items(data.held).map(item => ({
       category: text(item.category) ?? 'unattributed',

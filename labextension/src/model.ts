@@ -2,6 +2,7 @@ import { ServerConnection } from '@jupyterlab/services';
 import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 import { Api } from './api';
+import { CommandID } from './commandIds';
 import { History } from './history';
 import { DEFAULT_PREFERENCES, Preferences } from './preferences';
 import { CellUse, Finding, Holdings, Kernel, Restart, Snapshot } from './records';
@@ -20,6 +21,8 @@ export interface Outcome {
   failed: boolean;
   /** It outlasts the cells that run next. */
   lasting?: boolean;
+  /** What can be done instead. */
+  offer?: CommandID;
 }
 
 /** What this page is doing to a kernel, or last did. */

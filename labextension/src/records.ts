@@ -11,6 +11,8 @@ export interface Action {
   diff: string | null;
   saves_bytes: Bytes;
   changes_results: boolean | null;
+  /** The user's other kernel that the button acts on. */
+  kernel_id: string | null;
 }
 
 export interface Held {
@@ -130,6 +132,8 @@ export interface Kernel {
   settings: Settings | null;
   pools: Pool[];
   cell: Cell | null;
+  /** Device data that waits in RAM. */
+  parked_bytes: number;
 }
 
 export type Sample = [time: number, gpu: Bytes, ram: Bytes];

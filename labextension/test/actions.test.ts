@@ -133,6 +133,14 @@ test('any other refusal stops the restart, whatever its words', async () => {
   assert.deepEqual(page.server.restarts, []);
 });
 
+test('a parked kernel is sent nothing that would wake it', async () => {
+  const page = await openPage({}, { gpu_bytes: 1, parked_bytes: 1 });
+  for (const command of [CommandIDs.free, CommandIDs.who, CommandIDs.park]) {
+    assert.equal(await page.commands.execute(command), false);
+  }
+  assert.deepEqual(page.sent, []);
+});
+
 test('a setting becomes one harmless word, or is refused', () => {
   const magic = configMagic({ limit: ' ４ GB', device: '0,2', growth: false });
   assert.equal(magic, '%gpu_config --limit 4GB --device 0,2 --no-growth');
@@ -151,7 +159,7 @@ test("each of Python's action types that is a button has a handler, and no other
     types.filter(type => !buttonFor(commands, type)),
     ['advice', 'code']
   );
-  for (const type of ['shut_down', 'configure', 'restart-keep', 'constructor', '']) {
+  for (const type of ['dismiss_death', 'configure', 'restart-keep', 'constructor', '']) {
     assert.equal(buttonFor(commands, type), undefined);
   }
 });

@@ -52,7 +52,7 @@ test('a saved Finding is refused if it is malformed or newer, and its fields bec
   }
   const finding = parseFinding({ ...saved, cause: {}, actions: [7, { type: 'code', label: [], code: 'x' }] });
   assert.equal(finding?.cause, 'unknown');
-  const noFix = { cells: [], diff: null, saves_bytes: null, changes_results: false };
+  const noFix = { cells: [], diff: null, saves_bytes: null, changes_results: false, kernel_id: null };
   assert.deepEqual(finding.actions, [{ type: 'code', label: '', code: 'x', ...noFix }]);
   assert.deepEqual(finding.held, []);
 });

@@ -22,6 +22,7 @@ export function kernelRow(fields: Partial<Kernel> = {}): Kernel {
     settings: null,
     pools: [],
     cell: null,
+    parked_bytes: 0,
     ...fields
   };
 }

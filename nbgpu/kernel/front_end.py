@@ -54,6 +54,10 @@ def in_visible_cell(shell: Any) -> bool:
     return running is not None and not running.info.silent
 
 
+def tell_panel(shell: Any, **facts: object) -> None:
+    shell.payload_manager.write_payload({"source": "nbgpu", **facts})
+
+
 def is_served() -> bool:
     """Whether a server with nbgpu's extension launched this very kernel, and not merely an ancestor of it."""
     return os.environ.get(LAUNCH_MARKER, "").partition(":")[0] == kernel_id()

@@ -1,6 +1,6 @@
 import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
 import { Kernel as Kernels, ServiceManager } from '@jupyterlab/services';
-import { CommandArguments } from '../commandIds';
+import { CommandArguments, CommandIDs } from '../commandIds';
 import { cellIndex, Documents } from '../documents';
 import { joinParts, messageOf } from '../format';
 import { Model } from '../model';
@@ -39,7 +39,7 @@ export class Actions {
     this.canAct(kernel) &&
     !this.model.work(kernel.id).progress &&
     !kernel.cell &&
-    this.documents.using(kernel.id)?.sessionContext.kernelDisplayStatus === 'idle';
+    (this.documents.using(kernel.id)?.sessionContext.kernelDisplayStatus ?? kernel.state) === 'idle';
 
   /** True if the kernel was restarted. */
   async restart(kernel: Kernel): Promise<boolean> {
@@ -109,6 +109,20 @@ export class Actions {
     return runTask(this.model, kernel, progress => this.ask(kernel, magic, doing, progress));
   }
 
+  park(kernel: Kernel): Promise<boolean> {
+    return runTask(this.model, kernel, progress =>
+      this.ask(kernel, '%gpu_park', trans.__('Parking…'), progress).then(
+        answer => ({ text: sentence(ownWords(answer)) }),
+        error => {
+          if (error instanceof MagicError && error.facts.refusal === 'needs_restart') {
+            return { text: error.message, warning: true, offer: CommandIDs.restartKeep };
+          }
+          throw error;
+        }
+      )
+    );
+  }
+
   who(kernel: Kernel): Promise<boolean> {
     const task = async (progress: Progress) => {
       const { stdout } = await this.ask(kernel, '%gpu_who --json', trans.__('Measuring variables…'), progress);
@@ -170,7 +184,9 @@ export class Actions {
   }
 
   private async save(kernel: Kernel, magic: Magic, progress: Progress): Promise<Printed> {
-    const { value, hadCell } = await noticingCells(this.connection(kernel), () => this.magic(kernel, magic, progress));
+    const { value, hadCell } = await this.connected(kernel, connection =>
+      noticingCells(connection, () => this.magic(kernel, magic, progress))
+    );
     if (hadCell) {
       throw new Error(trans.__('A cell was run while saving, and a restart would lose its work. Try again after it.'));
     }
@@ -207,7 +223,7 @@ export class Actions {
 
   private async load(kernel: Kernel): Promise<void> {
     try {
-      await loadNbgpu(this.connection(kernel));
+      await this.connected(kernel, loadNbgpu);
     } catch (error) {
       const advice = trans.__(
         'nbgpu could not be loaded in this kernel; "nbgpu kernel add PYTHON" makes one that has it.'
@@ -217,16 +233,22 @@ export class Actions {
   }
 
   private magic(kernel: Kernel, magic: Magic, progress?: Progress): Promise<Answer> {
-    return runMagic(this.connection(kernel), magic, line => line && progress?.(line));
+    return this.connected(kernel, connection => runMagic(connection, magic, line => line && progress?.(line)));
   }
 
-  private connection(kernel: Kernel): Kernels.IKernelConnection {
-    const connection = this.documents.using(kernel.id)?.sessionContext.session?.kernel;
-    if (!connection) {
-      throw new Error(trans.__('Open the notebook first.'));
+  /** A kernel whose notebook is closed gets a connection for the time being, which leaves its widgets alone. */
+  private connected<T>(kernel: Kernel, work: (connection: Kernels.IKernelConnection) => Promise<T>): Promise<T> {
+    const open = this.documents.using(kernel.id)?.sessionContext.session?.kernel;
+    if (open) {
+      return work(open);
     }
-    return connection;
+    const borrowed = this.services.kernels.connectTo({ model: { id: kernel.id, name: '' }, handleComms: false });
+    return work(borrowed).finally(() => borrowed.dispose());
   }
+}
+
+function sentence(text: string): string {
+  return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 export function resultOf(restart: Restart): Result {

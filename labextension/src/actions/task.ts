@@ -1,4 +1,5 @@
 import { Notification } from '@jupyterlab/apputils';
+import { CommandID } from '../commandIds';
 import { kernelName, messageOf } from '../format';
 import { Model, Work } from '../model';
 import { Kernel } from '../records';
@@ -13,6 +14,8 @@ export interface Result extends Pick<Work, 'finding' | 'holdings'> {
   warning?: boolean;
   /** For a text too long for the notification, which says this instead. The panel shows the text until dismissed. */
   headline?: string;
+  /** It was refused, and this can be done instead. */
+  offer?: CommandID;
 }
 
 export type Progress = (text: string) => void;
@@ -32,8 +35,8 @@ export async function runTask(model: Model, kernel: Kernel, task: Task, quiet = 
     result = { text: messageOf(error) };
     failed = true;
   }
-  const { text, warning, headline, ...details } = result;
-  const manner = headline ? { failed: Boolean(warning), lasting: true } : { failed };
+  const { text, warning, headline, offer, ...details } = result;
+  const manner = headline ? { failed: Boolean(warning), lasting: true } : offer ? { failed: true, offer } : { failed };
   model.setWork(kernel.id, { ...details, outcome: text ? { text, ...manner } : undefined });
   model.hurry();
   toast?.show(headline ?? text, failed ? 'error' : warning ? 'warning' : 'success');

@@ -55,9 +55,18 @@ export function CurrentNotebook({ kernel, snapshot }: Props) {
         <div className="nbgpu-links">
           <CommandButton command={CommandIDs.free} args={args} look="link" />
           <CommandButton command={CommandIDs.who} args={args} look="link" />
+          <CommandButton command={CommandIDs.park} args={args} look="link" />
         </div>
       )}
       <WorkStatus kernelId={kernel.id} />
+      {kernel.parked_bytes > 0 && (
+        <div className="nbgpu-quiet">
+          {trans.__(
+            '%1 waits in RAM, and goes back to the GPU before the next cell.',
+            formatBytes(kernel.parked_bytes)
+          )}
+        </div>
+      )}
       {work.holdings && <Variables {...work.holdings} />}
       {work.finding && (
         <FindingView finding={work.finding} kernelId={work.finding.run_id === kernel.run_id ? kernel.id : null} />
@@ -89,7 +98,9 @@ function Figures({ kernel, snapshot }: Props) {
   }
   const place = placeOf(kernel, snapshot);
   const facts = [
-    [trans.__('In use'), inUseOf(kernel)],
+    kernel.parked_bytes
+      ? [trans.__('Parked'), formatBytes(kernel.parked_bytes)]
+      : [trans.__('In use'), inUseOf(kernel)],
     [trans.__('Limit'), kernel.run_id && (limitOf(kernel) ?? trans.__('none'))],
     [trans.__('RAM'), formatBytes(kernel.ram_bytes)]
   ].filter(([, value]) => value);

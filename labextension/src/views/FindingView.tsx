@@ -1,13 +1,15 @@
 import { Clipboard } from '@jupyterlab/apputils';
 import { checkIcon, copyIcon } from '@jupyterlab/ui-components';
 import React, { useState } from 'react';
+import { CommandID, CommandIDs } from '../commandIds';
 import { buttonFor } from '../commands';
+import { kernelName } from '../format';
 import { Action, Evidence, Finding } from '../records';
 import { trans } from '../translation';
 import { FixView } from './FixView';
 import { HeldBar } from './HeldBar';
 import { CommandButton, Icon } from './parts';
-import { useNbgpu } from './widget';
+import { useModel, useNbgpu } from './widget';
 
 interface Props {
   finding: Finding;
@@ -27,9 +29,10 @@ export function FindingView({ finding, kernelId, cellId, title, tools, unfolded,
   // A button takes its label from its command, so that no saved output can misname one.
   const commandOf = (action?: Action) => action && buttonFor(commands, action.type);
   const advice = finding.actions.filter(action => !commandOf(action));
-  const buttons = [...new Set(finding.actions.flatMap(action => commandOf(action) ?? []))];
+  const buttons = finding.actions.filter(
+    (action, index) => commandOf(action) && finding.actions.findIndex(it => it.type === action.type) === index
+  );
   const args = { kernelId: kernelId ?? undefined, cellId: cellId ?? finding.cell_id ?? undefined };
-  const leading = commandOf(finding.actions[0]);
   return (
     <div
       className="nbgpu-finding"
@@ -74,19 +77,44 @@ export function FindingView({ finding, kernelId, cellId, title, tools, unfolded,
       )}
       {buttons.length > 0 && (
         <div className="nbgpu-buttons">
-          {buttons.map(command => (
-            <CommandButton
-              key={command}
-              command={command}
-              args={args}
-              disabled={!kernelId}
-              look={command === leading ? 'primary' : 'plain'}
-            />
-          ))}
+          {buttons.map(action => {
+            const command = commandOf(action)!;
+            return FOR_ANOTHER_KERNEL.includes(command) ? (
+              <OtherKernelButton key={command} command={command} kernelId={kernelId && action.kernel_id} />
+            ) : (
+              <CommandButton
+                key={command}
+                command={command}
+                args={args}
+                disabled={!kernelId}
+                look={action === finding.actions[0] ? 'primary' : 'plain'}
+              />
+            );
+          })}
         </div>
       )}
       {children}
     </div>
+  );
+}
+
+/** Whatever a saved output says, no other command reaches beyond the notebook's own kernel. */
+const FOR_ANOTHER_KERNEL: CommandID[] = [CommandIDs.park, CommandIDs.shutDown];
+
+function OtherKernelButton({ command, kernelId }: { command: CommandID; kernelId: string | null }) {
+  const { commands } = useNbgpu();
+  const name = useModel(model => {
+    const kernel = model.kernel(kernelId);
+    return kernel && kernelName(kernel);
+  });
+  const args = { kernelId: kernelId ?? undefined, isNamed: true };
+  return (
+    <CommandButton
+      command={command}
+      args={args}
+      disabled={!name}
+      title={name && `${name}: ${commands.caption(command, args)}`}
+    />
   );
 }
 

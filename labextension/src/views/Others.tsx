@@ -3,6 +3,7 @@ import React from 'react';
 import { CommandIDs } from '../commandIds';
 import { deviceName, formatBytes, joinParts, kernelName, processName } from '../format';
 import { otherProcesses, sum } from '../holders';
+import { parkIcon } from '../icons';
 import { Kernel, Snapshot } from '../records';
 import { trans } from '../translation';
 import { inUseOf, placeOf, stateOf } from './kernelFacts';
@@ -42,7 +43,9 @@ function NotebookRow({ kernel, snapshot }: { kernel: Kernel; snapshot: Snapshot 
     kernel.death && trans.__('died'),
     stateOf(kernel, snapshot.time),
     placeOf(kernel, snapshot),
-    inUse && trans.__('%1 in use', inUse),
+    kernel.parked_bytes
+      ? trans.__('%1 waits in RAM', formatBytes(kernel.parked_bytes))
+      : inUse && trans.__('%1 in use', inUse),
     kernel.gpu_source === 'framework' && trans.__('by its own count'),
     hasGpu && !kernel.remote && ram
   ]);
@@ -64,6 +67,15 @@ function NotebookRow({ kernel, snapshot }: { kernel: Kernel; snapshot: Snapshot 
         <span className="nbgpu-quiet nbgpu-cut" title={details}>
           {details}
         </span>
+        {hasGpu && !kernel.remote && kernel.gpu_bytes !== 0 && (
+          <CommandButton
+            command={CommandIDs.park}
+            args={args}
+            look="icon"
+            icon={parkIcon}
+            name={trans.__('Park %1 in RAM', name)}
+          />
+        )}
         <CommandButton
           command={CommandIDs.restart}
           args={args}

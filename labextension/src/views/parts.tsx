@@ -133,6 +133,7 @@ export function WorkStatus({ kernelId }: { kernelId: string }) {
       ) : (
         (progress ?? outcome?.text)
       )}
+      {outcome?.offer && <CommandButton command={outcome.offer} args={{ kernelId }} />}
     </div>
   );
 }

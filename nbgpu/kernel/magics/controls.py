@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from nbgpu.kernel.front_end import tell_panel
 from nbgpu.kernel.keep.shelf import Shelf
 from nbgpu.kernel.magics.parsing import argument, magic
 from nbgpu.kernel.session import Session
@@ -93,7 +94,7 @@ def gpu_keep(session: Session, options: Namespace) -> None:
         save(session.shell, session.run, options.names, options.force)
     except NeedsForce as refusal:
         # For the panel. The error's name cannot carry it: IPython gives a UsageError's subclass a traceback.
-        _tell_panel(session, refusal="needs_force", losses=refusal.losses)
+        tell_panel(session.shell, refusal="needs_force", losses=refusal.losses)
         raise
 
 
@@ -120,8 +121,4 @@ def gpu_restore(session: Session, options: Namespace) -> None:
     else:
         wishes = restoring.Wishes(wording.split_names(options.names), options.force, options.stash, options.gpu)
         if not restoring.restore(session.shell, session.run, wishes):
-            _tell_panel(session, incomplete=True)
-
-
-def _tell_panel(session: Session, **facts: object) -> None:
-    session.shell.payload_manager.write_payload({"source": "nbgpu", **facts})
+            tell_panel(session.shell, incomplete=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from nbgpu.kernel.front_end import tell_panel
 from nbgpu.kernel.magics.parsing import argument, magic
 from nbgpu.kernel.session import Session
 from nbgpu.units import BadInput, format_duration, parse_duration
@@ -30,4 +31,6 @@ def gpu_park(session: Session, options: Namespace) -> None:
         session.lot.wake_within(parse_duration(options.wait))
         session.voice.say("this kernel's data is on the GPU.")
     else:
+        if session.frameworks.keeping_memory():
+            tell_panel(session.shell, refusal="needs_restart")
         session.lot.park_after_this_request()
