@@ -4,7 +4,7 @@ import { ReadonlyPartialJSONObject } from '@lumino/coreutils';
 import { Actions } from './actions/actions';
 import { CommandArguments, commandFor, CommandID, CommandIDs } from './commandIds';
 import { Context } from './context';
-import { messageOf } from './format';
+import { kernelName, messageOf } from './format';
 import { Kernel } from './records';
 import { trans } from './translation';
 
@@ -123,8 +123,15 @@ function panelCommands({ model, documents }: Context, actions: Actions): Map<Com
     })
     .set(CommandIDs.openNotebook, {
       label: trans.__('Open'),
-      can: kernel => Boolean(documents.using(kernel.id) ?? documents.pathOf(kernel.id)),
-      run: kernel => documents.open(kernel.id)
+      run: async kernel =>
+        (await documents.open(kernel.id)) ||
+        Notification.warning(
+          trans.__(
+            '%1 has been moved or deleted. Its kernel still runs, and a console can reach it.',
+            kernelName(kernel)
+          ),
+          { autoClose: false }
+        )
     })
     .set(CommandIDs.showCell, {
       label: trans.__('Go to the cell'),

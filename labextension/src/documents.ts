@@ -8,6 +8,10 @@ import { CellUse } from './records';
 /** A notebook or a console. */
 export type KernelDocument = Widget & { sessionContext: ISessionContext };
 
+export function isKernelDocument(widget: Widget | null | undefined): widget is KernelDocument {
+  return Boolean(widget && 'sessionContext' in widget);
+}
+
 export function kernelIdOf(document: KernelDocument | null | undefined): string | null {
   return document?.sessionContext.session?.kernel?.id ?? null;
 }
@@ -50,6 +54,16 @@ export class Documents {
       : this.notebooks.find(panel => kernelIdOf(panel) === kernelId);
   }
 
+  /** Whether the document that the kernel is named after can be seen. A console may share a hidden notebook's kernel. */
+  isInSight(kernelId: string): boolean {
+    const named = this.notebook(kernelId) ?? (this.pathOf(kernelId) ? undefined : this.using(kernelId));
+    return named?.isVisible ?? false;
+  }
+
+  followsItsFile(sessionId: string): boolean {
+    return this.notebooks.find(panel => panel.sessionContext.session?.id === sessionId) !== undefined;
+  }
+
   /** A cell that takes the GIL at once never reports busy, so the server may not know of it. */
   hasRunningCell(kernelId: string): boolean {
     return this.notebook(kernelId)?.content.widgets.some(cell => this.running.has(cell)) ?? false;
@@ -72,13 +86,36 @@ export class Documents {
     return sessions.find(session => session.kernel?.id === kernelId && session.type === 'notebook')?.path;
   }
 
-  async open(kernelId: string): Promise<void> {
+  /** A kernel that has no file, or whose file has gone, gets a console. False in the second case. */
+  async open(kernelId: string): Promise<boolean> {
+    const { commands, shell, serviceManager } = this.app;
+    await serviceManager.sessions.refreshRunning();
     const [document, path] = [this.using(kernelId), this.pathOf(kernelId)];
-    if (document) {
-      this.app.shell.activateById(document.id);
-    } else if (path) {
-      await this.app.commands.execute('docmanager:open', { path });
+    if (document && (!path || document === this.notebook(kernelId))) {
+      shell.activateById(document.id);
+      return true;
     }
+    const exists =
+      path &&
+      (await serviceManager.contents.get(path, { content: false }).then(
+        () => true,
+        () => false
+      ));
+    if (exists) {
+      await commands.execute('docmanager:open', { path });
+    } else if (document) {
+      shell.activateById(document.id);
+    } else if (commands.hasCommand('console:create')) {
+      const own = [...serviceManager.sessions.running()].find(
+        it => it.kernel?.id === kernelId && it.type === 'console'
+      );
+      await commands.execute('console:create', {
+        path: own?.path,
+        name: own?.name,
+        kernelPreference: { id: kernelId }
+      });
+    }
+    return Boolean(exists || !path);
   }
 
   /** False if the cell is no longer there. */
@@ -110,8 +147,8 @@ export class Documents {
     return this.showCell(kernelId, notebook.cells[next].id);
   }
 
-  private all(): KernelDocument[] {
-    return [...this.app.shell.widgets('main')].filter((widget): widget is KernelDocument => 'sessionContext' in widget);
+  all(): KernelDocument[] {
+    return [...this.app.shell.widgets('main')].filter(isKernelDocument);
   }
 }
 

@@ -1,4 +1,3 @@
-import { PathExt } from '@jupyterlab/coreutils';
 import { Bytes, Device, Kernel, Process } from './records';
 import { trans } from './translation';
 
@@ -46,7 +45,25 @@ export function formatDuration(seconds: number): string {
 }
 
 export function kernelName(kernel: Kernel): string {
-  return kernel.notebook ? PathExt.basename(kernel.notebook) : trans.__('Kernel %1', kernel.id.slice(0, 8));
+  return kernel.name ?? endOfPath(kernel, 1);
+}
+
+/** Gives namesakes as many of their folders as tell them apart, or else their ids. */
+export function nameKernels(kernels: Kernel[]): void {
+  const names = kernels.map(kernel => endOfPath(kernel, 1));
+  kernels.forEach((kernel, index) => {
+    const namesakes = kernels.filter((other, place) => other !== kernel && names[place] === names[index]);
+    // One more than it has, for a path that is the end of another.
+    const own = `/${kernel.notebook}`
+      .split('/')
+      .map((_, folders) => folders + 1)
+      .find(parts => namesakes.every(other => endOfPath(other, parts) !== endOfPath(kernel, parts)));
+    kernel.name = own ? endOfPath(kernel, own) : `${names[index]} (${kernel.id.slice(0, 8)})`;
+  });
+}
+
+function endOfPath({ notebook, id }: Kernel, parts: number): string {
+  return notebook ? notebook.split('/').slice(-parts).join('/') : trans.__('Kernel %1', id.slice(0, 8));
 }
 
 export function deviceName(device: Device): string {

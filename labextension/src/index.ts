@@ -6,10 +6,13 @@ import { ISettingRegistry } from '@jupyterlab/settingregistry';
 import { IStatusBar } from '@jupyterlab/statusbar';
 import { ITranslator } from '@jupyterlab/translation';
 import { Actions } from './actions/actions';
+import { CensusTaker } from './actions/census';
 import { watchForShortage } from './alerts';
 import { Api } from './api';
 import { addCommands } from './commands';
 import { Documents } from './documents';
+import { followFront } from './kernels/front';
+import { followRenames } from './kernels/renames';
 import { Model } from './model';
 import { followNotebooks } from './notebook/follow';
 import { findingRendererFactory } from './notebook/renderer';
@@ -48,7 +51,8 @@ function activate(
   app.shell.add(panel, 'right', { rank: 50 });
   restorer?.add(panel, panel.id);
 
-  const inPalette = addCommands(context, new Actions(model, documents, app.serviceManager), {
+  const actions = new Actions(model, documents, app.serviceManager, new CensusTaker(model, documents));
+  const inPalette = addCommands(context, actions, {
     openPanel: () => app.shell.activateById(panel.id),
     toggleBadges: () => settings.set(PLUGIN_ID, 'showBadges', !model.preferences.showBadges)
   });
@@ -67,6 +71,8 @@ function activate(
 
   renderers.addFactory(findingRendererFactory(context));
   followNotebooks(context);
+  followFront(app.shell, context);
+  followRenames(app.serviceManager, documents);
   watchForShortage(context);
 
   void settings.load(PLUGIN_ID).then(loaded => {

@@ -2,10 +2,11 @@ import { ServerConnection } from '@jupyterlab/services';
 import { Poll } from '@lumino/polling';
 import { Signal } from '@lumino/signaling';
 import { Api } from './api';
-import { CommandID } from './commandIds';
-import { History } from './history';
+import { nameKernels } from './format';
+import { History } from './kernels/history';
+import { Life, Work } from './kernels/life';
 import { DEFAULT_PREFERENCES, Preferences } from './preferences';
-import { CellUse, Finding, Holdings, Kernel, Restart, Snapshot } from './records';
+import { CellUse, Kernel, Restart, Snapshot } from './records';
 
 const SHORTEST_GAP_MS = 1000;
 const IDLE_EXTRA_MS = 300;
@@ -16,21 +17,11 @@ const OLD_SAMPLE_SECONDS = 10;
 
 export type Connection = 'loading' | 'live' | 'unreachable' | 'missing' | 'refused' | 'incompatible';
 
-export interface Outcome {
-  text: string;
-  failed: boolean;
-  /** It outlasts the cells that run next. */
-  lasting?: boolean;
-  /** What can be done instead. */
-  offer?: CommandID;
-}
-
-/** What this page is doing to a kernel, or last did. */
-export interface Work {
-  progress?: string;
-  outcome?: Outcome;
-  finding?: Finding;
-  holdings?: Holdings;
+/** What this page keeps for a kernel id. */
+interface Followed {
+  life: Life;
+  history?: History;
+  restartTime?: number;
 }
 
 /** Everything that the views draw. It alone asks the server for snapshots. */
@@ -44,12 +35,12 @@ export class Model {
   refusal: string | null = null;
   preferences: Preferences = DEFAULT_PREFERENCES;
   currentId: string | null = null;
+  /** The name of the notebook or console in front, which may have no kernel. */
+  currentTitle: string | null = null;
+  panelOpen = false;
 
-  private readonly histories = new Map<string, History>();
-  private readonly works = new Map<string, Work>();
-  private readonly restartTimes = new Map<string, number>();
+  private followed = new Map<string, Followed>();
   private readonly poll: Poll;
-  private panelOpen = false;
   private askedAt = -Infinity;
   private answeredAt = 0;
   private hurryUntil = 0;
@@ -81,35 +72,45 @@ export class Model {
   }
 
   history(id: string | null | undefined): History | undefined {
-    return id ? this.histories.get(id) : undefined;
+    return this.followed.get(id ?? '')?.history;
+  }
+
+  life(id: string | null | undefined): Life | undefined {
+    return this.followed.get(id ?? '')?.life;
   }
 
   work(id: string): Work {
-    return this.works.get(id) ?? {};
+    return this.life(id)?.work ?? {};
   }
 
   setWork(id: string, work: Work): void {
-    this.works.set(id, work);
-    this.changed.emit();
+    const life = this.life(id);
+    if (life) {
+      life.work = work;
+      this.changed.emit();
+    }
   }
 
   /** True if this restart is news. One from before the kernel was first noted is not. */
   noteRestart(id: string, restart: Restart | null): boolean {
-    const [known, time] = [this.restartTimes.get(id), restart?.time ?? 0];
-    this.restartTimes.set(id, Math.max(known ?? 0, time));
+    const followed = this.followed.get(id);
+    const [known, time] = [followed?.restartTime, restart?.time ?? 0];
+    if (followed) {
+      followed.restartTime = Math.max(known ?? 0, time);
+    }
     return known !== undefined && time > known;
   }
 
   /** A report or a list of variables is out of date once another cell runs. */
   forgetOutcome(id: string | null): void {
-    if (id && !this.work(id).progress && !this.work(id).outcome?.lasting && this.works.delete(id)) {
-      this.changed.emit();
+    if (id && !this.work(id).progress && !this.work(id).outcome?.lasting && Object.keys(this.work(id)).length) {
+      this.setWork(id, {});
     }
   }
 
-  setCurrent(id: string | null): void {
-    if (id !== this.currentId) {
-      this.currentId = id;
+  setCurrent(id: string | null, title: string | null = null): void {
+    if (id !== this.currentId || title !== this.currentTitle) {
+      [this.currentId, this.currentTitle] = [id, title];
       this.changed.emit();
       this.hurry();
     }
@@ -184,15 +185,20 @@ export class Model {
       return;
     }
     this.connection = 'live';
+    nameKernels(snapshot.kernels);
     this.snapshot = snapshot;
     this.answeredAt = performance.now();
-    if (kernelId && snapshot.timeline) {
-      const history = this.history(kernelId) ?? new History();
-      history.add(snapshot.timeline, use => this.findCell(kernelId, use));
-      this.histories.set(kernelId, history);
-    }
-    for (const byKernel of [this.histories, this.works, this.restartTimes]) {
-      [...byKernel.keys()].filter(id => !this.kernel(id)).forEach(id => byKernel.delete(id));
+    this.followed = new Map(
+      snapshot.kernels.map(kernel => {
+        const known = this.followed.get(kernel.id);
+        return [kernel.id, { ...known, life: known?.life.following(kernel) ?? new Life(kernel) }];
+      })
+    );
+    const followed = this.followed.get(kernelId ?? '');
+    if (kernelId && followed && snapshot.timeline) {
+      followed.history ??= new History();
+      followed.history.add(snapshot.timeline, use => this.findCell(kernelId, use));
+      followed.life.addRuns(followed.history.cells);
     }
   }
 }

@@ -2,6 +2,7 @@
 export const DEFAULT_PREFERENCES = {
   refreshSeconds: 1,
   showBadges: true,
+  showParts: true,
   showStatusItem: true,
   explainFailures: true,
   notify: false,

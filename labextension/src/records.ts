@@ -89,6 +89,11 @@ export interface Settings {
   device: string | null;
 }
 
+export interface InForce extends Settings {
+  /** The settings that wait for a restart. */
+  waiting: (keyof Settings)[];
+}
+
 export interface Pool {
   framework: string;
   device_uuid: string | null;
@@ -134,6 +139,11 @@ export interface Kernel {
   cell: Cell | null;
   /** Device data that waits in RAM. */
   parked_bytes: number;
+  in_force: InForce | null;
+  /** When its present process was launched. */
+  started: number | null;
+  /** Not the server's: the model sets it, to a name that no other kernel has. */
+  name?: string;
 }
 
 export type Sample = [time: number, gpu: Bytes, ram: Bytes];
@@ -174,4 +184,6 @@ export interface Obstacles {
 export interface Holdings {
   variables: { name: string; type: string; device_bytes: number }[];
   unattributed_bytes: Bytes;
+  /** A kernel's own older nbgpu gives none. */
+  parts?: Held[];
 }

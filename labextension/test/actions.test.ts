@@ -6,6 +6,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { Actions } from '../src/actions/actions';
+import { CensusTaker } from '../src/actions/census';
 import { configMagic } from '../src/actions/magics';
 import { CommandIDs } from '../src/commandIds';
 import { addCommands, buttonFor } from '../src/commands';
@@ -39,7 +40,10 @@ async function openPage(replies: Record<string, Reply> = {}, row: Partial<Kernel
   const kernel = { id: 'k1', model: {}, requestExecute, anyMessage: new Signal({}), serverSettings: { fetch } };
   const restartKernel = () => kernel.serverSettings.fetch('/api/kernels/k1/restart');
   const sessionContext = { session: { kernel }, kernelDisplayStatus: 'idle', restartKernel };
-  const tracker = { currentWidget: { sessionContext, content: { widgets: [] } }, widgetAdded: { connect: () => true } };
+  const tracker = {
+    currentWidget: { sessionContext, isVisible: true, content: { widgets: [] } },
+    widgetAdded: { connect: () => true }
+  };
   const app = {} as JupyterFrontEnd;
 
   const server = new Server();
@@ -47,7 +51,11 @@ async function openPage(replies: Record<string, Reply> = {}, row: Partial<Kernel
   const [model, commands] = [server.model(), new CommandRegistry()];
   const documents = new Documents(app, tracker as unknown as INotebookTracker);
   const hooks = { openPanel: () => undefined, toggleBadges: () => Promise.resolve() };
-  addCommands({ model, documents, commands }, new Actions(model, documents, app.serviceManager), hooks);
+  addCommands(
+    { model, documents, commands },
+    new Actions(model, documents, app.serviceManager, new CensusTaker(model, documents)),
+    hooks
+  );
   model.setCurrent('k1');
   await until(() => model.current);
   return { server, commands, sent, outcome: () => model.work('k1').outcome };

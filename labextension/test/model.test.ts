@@ -1,8 +1,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { History } from '../src/history';
+import { nameKernels } from '../src/format';
+import { History } from '../src/kernels/history';
+import { Life } from '../src/kernels/life';
 import { Model } from '../src/model';
 import { CellUse, Timeline } from '../src/records';
+import { spread } from '../src/views/spread';
 import { kernelRow, Server, until } from './server';
 
 const EMPTY: Timeline = { samples: [], cells: [], events: [], findings: [], until: 1000 };
@@ -13,8 +16,8 @@ async function connected(server: Server): Promise<Model> {
   return model;
 }
 
-function run(cell_id: string | null, started: number): CellUse {
-  return { cell_id, started, execution_count: 1 } as CellUse;
+function run(cell_id: string | null, started: number, gpu_delta_bytes = 0): CellUse {
+  return { cell_id, started, execution_count: 1, gpu_delta_bytes } as CellUse;
 }
 
 for (const [status, connection] of [
@@ -59,15 +62,17 @@ test('only what is new in a timeline is asked for, and a kernel that has gone is
   assert.deepEqual([model.history('k1'), model.work('k1')], [undefined, {}]);
 });
 
-test('a restart is news once, and not if it was there at first sight', () => {
+test('a restart is news once, and not if it was there at first sight', async () => {
   const server = new Server();
-  const model = server.model();
+  const model = await connected(server);
   const news = [5, 5, 6, 6].map(time => model.noteRestart('k1', { ...server.restart, time }));
   assert.deepEqual(news, [false, false, true, false]);
 });
 
-test('the next cell clears an outcome, but not work that is under way', () => {
-  const model = new Server().model();
+test('the next cell clears an outcome, but not work that is under way', async () => {
+  const server = new Server();
+  server.snapshot.kernels = [kernelRow({ id: 'busy' }), kernelRow({ id: 'done' })];
+  const model = await connected(server);
   model.setWork('busy', { progress: 'Saving…' });
   model.setWork('done', { outcome: { text: 'Freed.', failed: false } });
   model.forgetOutcome('busy');
@@ -84,11 +89,75 @@ test('a history keeps ten minutes, and the sample by which the curve enters them
   );
 });
 
-test('a restart takes away the runs before it, and a run without an id is looked up again', () => {
-  const history = new History();
-  const events = [{ time: 900, type: 'restart' as const, label: '', cell_id: null }];
-  history.add({ ...EMPTY, cells: [run('old', 800), run('new', 950), run(null, 960)], events }, () => undefined);
-  assert.deepEqual([...history.lastRuns.keys()], ['new']);
+test('a life has only the runs of its own process, and a run without an id is looked up again', () => {
+  const [history, life] = [new History(), new Life(kernelRow({ started: 900 }))];
+  history.add({ ...EMPTY, cells: [run('old', 800), run('new', 950), run(null, 960)] }, () => undefined);
+  life.addRuns(history.cells);
+  assert.deepEqual([...life.runs.keys()], ['new']);
   history.add(EMPTY, () => 'found');
-  assert.deepEqual([...history.lastRuns.keys()], ['new', 'found']);
+  life.addRuns(history.cells);
+  assert.deepEqual([...life.runs.keys()], ['new', 'found']);
+});
+
+test('a cell keeps its figure through runs that take nothing, until one moves memory', () => {
+  const life = new Life(kernelRow());
+  const runs = [run('a', 10, 2 ** 30), run('a', 20), run('a', 30, -(2 ** 30)), run('a', 40)];
+  const shown = runs.map((_, last) => {
+    life.addRuns(runs.slice(0, last + 1));
+    return life.runs.get('a')?.started;
+  });
+  assert.deepEqual(shown, [10, 10, 30, 40]);
+});
+
+test('only a task under way and the report of the restart that began it reach the next life', () => {
+  const outcome = { text: 'Done.', failed: false, lasting: true };
+  const works = [{ progress: 'Restarting…' }, { outcome, restarted: 51 }, { outcome, restarted: 49 }, { outcome }];
+  const next = works.map(work =>
+    Object.assign(new Life(kernelRow()), { work, census: { parts: [], time: 2 } }).following(kernelRow({ started: 50 }))
+  );
+  assert.deepEqual(
+    next.map(life => life.work),
+    [works[0], works[1], {}, {}]
+  );
+  assert.ok(next.every(life => !life.census));
+});
+
+test('namesakes are told apart by their folders, or else by their ids', () => {
+  const paths = ['x/a/t.ipynb', 'x/b/t.ipynb', 't.ipynb', 'x/u.ipynb', 'Console 1', 'Console 1', null];
+  const kernels = paths.map((notebook, index) => kernelRow({ id: `k${index}`, notebook }));
+  nameKernels(kernels);
+  assert.deepEqual(
+    kernels.map(kernel => kernel.name),
+    ['a/t.ipynb', 'b/t.ipynb', 't.ipynb', 'u.ipynb', 'Console 1 (k4)', 'Console 1 (k5)', 'Kernel k6']
+  );
+});
+
+test('marks on the timeline keep their order and their room, however many and wherever they are', () => {
+  assert.deepEqual(
+    spread(
+      [
+        [10, 50],
+        [50, 50],
+        [50, 50],
+        [90, 95]
+      ],
+      2
+    ),
+    [
+      [10, 46],
+      [46, 48],
+      [48, 50],
+      [90, 95]
+    ]
+  );
+  for (const at of [0, 50, 100]) {
+    const places = spread(
+      Array.from({ length: 100 }, () => [at, at]),
+      2
+    );
+    assert.deepEqual(
+      places,
+      places.map((_, index) => [index, index + 1])
+    );
+  }
 });

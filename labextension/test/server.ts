@@ -23,6 +23,8 @@ export function kernelRow(fields: Partial<Kernel> = {}): Kernel {
     pools: [],
     cell: null,
     parked_bytes: 0,
+    in_force: null,
+    started: 1,
     ...fields
   };
 }

@@ -133,7 +133,7 @@ def _journal_fields(kernel: Kernel, run: Run | None) -> dict[str, Any]:
         return {}
     state = run.state() or RunState()
     fields = {"run_id": run.id, "settings": info.settings, "pools": state.pools, "cell": state.cell}
-    fields["parked_bytes"] = state.parked_bytes
+    fields.update(parked_bytes=state.parked_bytes, in_force=info.in_force)
     # A kernel that takes the GIL at once never gets to tell the server that it is busy.
     if state.cell and kernel.state in ("idle", "unknown"):
         return {**fields, "state": "busy", "idle_since": None}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import field
 
-from nbgpu.model import Cell, Pool, ProcessId, Record, Settings
+from nbgpu.model import Cell, InForce, Pool, ProcessId, Record, Settings
 from nbgpu.model.quick import quick_dataclass
 
 
@@ -23,6 +23,7 @@ class RunInfo(Record):
     settings: Settings = field(default_factory=Settings)
     #: How it meant to end, once it does: `restart` asks the server for one; also `exit` and `unload`.
     ending: str | None = None
+    in_force: InForce | None = None
 
 
 @quick_dataclass(frozen=True)

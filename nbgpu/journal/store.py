@@ -1,6 +1,6 @@
 """The journal's folder, as every reader sees it.
 
-KERNEL_ID.TIME/      one kernel process: info, state, cells, findings, stderr, fault, peak
+KERNEL_ID.TIME/      one kernel process: info, state, cells, findings, stderr, printed, fault, peak
 KERNEL_ID.handover   settings for that kernel's next process
 KERNEL_ID.death      the server's verdict on its last death
 """
@@ -32,6 +32,7 @@ class Run:
         self.folder = folder
         self.id = folder.name
         self.stderr_path = folder / "stderr"
+        self.printed_path = folder / "printed"
         self.fault_path = folder / "fault"
 
     @property

@@ -5,7 +5,7 @@ from nbgpu.model.held import Category, Held
 from nbgpu.model.oom import OomEvidence
 from nbgpu.model.record import Record
 from nbgpu.model.snapshot import Device, Host, Kernel, Process, ProcessId, Restart, Snapshot
-from nbgpu.model.usage import DEFAULT_SOURCE, CardShare, Cell, CellUse, Pool, Settings
+from nbgpu.model.usage import DEFAULT_SOURCE, CardShare, Cell, CellUse, InForce, Pool, Settings
 
 __all__ = [
     "DEFAULT_SOURCE",
@@ -22,6 +22,7 @@ __all__ = [
     "Finding",
     "Held",
     "Host",
+    "InForce",
     "Kernel",
     "Kind",
     "OomEvidence",

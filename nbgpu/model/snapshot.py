@@ -7,7 +7,7 @@ from typing import Iterable
 from nbgpu.model.finding import Finding
 from nbgpu.model.quick import quick_dataclass
 from nbgpu.model.record import Record
-from nbgpu.model.usage import CardShare, Cell, Pool, Settings
+from nbgpu.model.usage import CardShare, Cell, InForce, Pool, Settings
 
 
 @quick_dataclass(frozen=True)
@@ -148,6 +148,9 @@ class Kernel(Record):
     inferred_shares: tuple[CardShare, ...] = ()
     #: Device data that waits in RAM.
     parked_bytes: int = 0
+    in_force: InForce | None = None
+    #: When the server launched its present process, or its last.
+    started: float | None = None
 
 
 @quick_dataclass(frozen=True)

@@ -24,6 +24,18 @@ class Settings(Record):
     device_source: str = DEFAULT_SOURCE
 
 
+@quick_dataclass(frozen=True)
+class InForce(Record):
+    """What the process runs with, whatever its settings ask for."""
+
+    growth: bool = True
+    limit: Size | None = None
+    #: The cards that it may use, such as `0,2`. None for all.
+    device: str | None = None
+    #: Which of `growth`, `limit` and `device` wait for a restart.
+    waiting: tuple[str, ...] = ()
+
+
 class Late(NamedTuple):
     """A setting that something had already fixed otherwise."""
 

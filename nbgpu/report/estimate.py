@@ -8,6 +8,7 @@ from nbgpu.report.finding import wrapped
 from nbgpu.units import format_bytes
 
 _COLOURS = {True: "#009e73", False: "#e67e22", None: "#969696"}
+_LOOKS = {True: "fits", False: "too-large", None: "unknown"}
 _WHAT_RAN = "A dry run: nothing was put on the card and your variables are as they were, but the other Python did run."
 
 
@@ -32,7 +33,8 @@ def as_text(estimate: Estimate) -> str:
 def as_html(estimate: Estimate) -> str:
     options = "".join(f"<li>{_with_code(_priced(option))}</li>" for option in estimate.options)
     return (
-        f'<div class="nbgpu-estimate" style="border-left:4px solid {_COLOURS[estimate.fits]};padding:.3em .8em">'
+        f'<div class="nbgpu-estimate nbgpu-mod-{_LOOKS[estimate.fits]}" '
+        f'style="border-left:4px solid {_COLOURS[estimate.fits]};padding:.3em .8em">'
         f"<div><b>{escape.as_html(_verdict(estimate))}</b></div>"
         + "".join(f"<div>{_with_code(answer)}</div>" for answer in _answers(estimate))
         + held.as_html(estimate.held)

@@ -39,7 +39,7 @@ def as_html(finding: Finding) -> str:
     return (
         '<div class="nbgpu-finding" style="border-left:4px solid #e67e22;padding:.3em .8em;margin:.3em 0">'
         f"<div><b>{escape.as_html(finding.summary)}</b></div>"
-        f'<div style="margin-bottom:.4em"><small>nbgpu: {escape.as_html(_codes(finding))}</small></div>'
+        f'<div style="margin-bottom:.4em;font-size:85%">nbgpu: {escape.as_html(_codes(finding))}</div>'
         f"{held.as_html(finding.held)}{rows}"
         + (f'<div style="margin-top:.4em"><b>What to do</b></div><ul style="margin:0">{steps}</ul>' if steps else "")
         + "</div>"

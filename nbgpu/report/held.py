@@ -59,7 +59,7 @@ def as_html(rows: Sequence[Held]) -> str:
         for row in _in_legend(rows)
     )
     return (
-        f'<div style="display:flex;height:1.1em;max-width:50em;margin:.3em 0">{bar}</div>'
+        f'<div class="nbgpu-static-bar" style="display:flex;height:1.1em;max-width:50em;margin:.3em 0">{bar}</div>'
         f'<div style="margin-bottom:.4em">{legend}</div>'
     )
 

@@ -54,7 +54,8 @@ def as_html(cells: Sequence[CellUse]) -> str:
     title, shares = _chart(shown)
     left = 'style="text-align:left"'
     headings, figures = _columns(shown)
-    head = "".join(f"<th>{name}</th>" for name in headings) + f"<th {left}>{title}</th><th {left}>Code</th>"
+    head = "".join(f"<td><b>{name}</b></td>" for name in headings)
+    head += "".join(f"<td {left}><b>{name}</b></td>" for name in (title, "Code"))
     rows = "".join(
         "<tr>"
         + "".join(f"<td>{figure}</td>" for figure in row)
@@ -62,7 +63,8 @@ def as_html(cells: Sequence[CellUse]) -> str:
         + f"<td {left}><code>{escape.as_html(use.first_line[:_CODE_CHARACTERS])}</code> <b>{_remark(use)}</b></td></tr>"
         for use, share, row in zip(shown, shares, figures)
     )
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{_footnote(cells)}"
+    # An export that sanitises knows no th, thead or tbody, and shows such tags as text.
+    return f"<table><tr>{head}</tr>{rows}</table>{_footnote(cells)}"
 
 
 def _columns(cells: Sequence[CellUse]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:

@@ -54,7 +54,7 @@ class Nbgpu(ExtensionApp):
             self._usable("default_limit", parse_limit),
             self._usable("default_park_after", parse_idle_time),
         )
-        self.kernels = Kernels(server.kernel_manager, store, defaults, self._background, tally)
+        self.kernels = Kernels(server, store, defaults, self._background, tally)
         names = NotebookNames(server.session_manager, self._background)
         self.sampler = Sampler(self.kernels, names, store, self._background)
         self.restarts = Restarts(server.kernel_websocket_connection_class, self.kernels, store, self._background)

@@ -38,7 +38,7 @@ def test_a_finding_stands_under_the_traceback_and_its_buttons_end_with_its_kerne
     button(finding, RESTART).click()
     expect(lab.current).to_contain_text("freed 1.0 GiB")
     expect(finding).to_contain_text("no longer running")
-    expect(finding.locator(".nbgpu-buttons button:enabled")).to_have_count(0)
+    expect(finding.locator(".nbgpu-buttons").get_by_role("button", disabled=False)).to_have_count(0)
     expect(lab.dialog).to_have_count(0)
 
 
@@ -81,7 +81,7 @@ def test_a_doctored_output_can_only_show_text_and_offer_the_known_buttons(lab):
     expect(shown).to_contain_text("no longer running")
     expect(shown.locator(".nbgpu-finding-summary")).to_have_text(MARKUP)
     expect(shown.locator(".nbgpu-buttons button")).to_have_text([RESTART, "Free cached memory"])
-    expect(shown.locator(".nbgpu-buttons button:enabled")).to_have_count(0)
+    expect(shown.locator(".nbgpu-buttons").get_by_role("button", disabled=False)).to_have_count(0)
     assert shown.get_by_role("link").get_attribute("href").endswith("/nbgpu/docs/causes#..%2F..%2Fx")
     button(shown, "Copy").last.click()
     expect(button(shown, "Copied")).to_be_visible()

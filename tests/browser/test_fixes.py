@@ -1,5 +1,7 @@
 """The bar, the difference and "Insert the fix", on the page."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -35,3 +37,29 @@ def test_the_fix_is_shown_then_inserted_once_and_runs_only_when_the_user_runs_it
 
     button(finding, RESTART).click()
     expect(button(finding, "Insert the fix")).to_be_disabled()
+
+
+def test_the_panel_has_the_bar_of_the_last_idle_moment_and_a_part_lists_its_variables(lab):
+    tables = "\n".join(f"table{number} = cupy.empty({number}00 << 20, 'uint8')" for number in range(1, 6))
+    wait = "import os, time\ndel table5\nwhile not os.path.exists('go on'): time.sleep(0.05)"
+    lab.open("bar.ipynb", f"%load_ext nbgpu\nimport cupy\n{tables}", wait, environment="cupy")
+    lab.run(0)
+    bar = lab.current.get_by_role("group", name="What holds its memory")
+    expect(bar.get_by_role("button")).to_have_text(["data1.5 GiB", "context and other libraries110 MiB"])
+    expect(bar).to_contain_text("As of its last idle moment")
+
+    bar.locator('.nbgpu-held-bar [data-category="data"]').click()
+    listed = bar.locator(".nbgpu-names .nbgpu-line")
+    expect(listed).to_have_text([f"table{number}{number}00 MiB" for number in range(5, 0, -1)])
+    assert lab.accessibility_faults() == []
+
+    lab.start(1)
+    expect(bar).to_contain_text(re.compile(r"When last idle, \d+ s ago"))
+    expect(listed).to_have_count(5)
+    (lab.machine.work / "go on").touch()
+    expect(listed).to_have_count(4)
+    expect(bar).to_contain_text("cache500 MiB")
+    assert lab.execution_counts() == [1, 2]
+
+    lab.restart_as_jupyterlab_does()
+    expect(bar).to_have_count(0)

@@ -85,12 +85,12 @@ def test_badges_and_the_timeline_say_which_cell_did_it(lab):
 
     lab.run(4, 4, 4, 4, 1)
     expect(lab.cell(4).locator(".nbgpu-badge")).to_have_text("GPU +100 MiB · grows with each run")
-    assert lab.cell(1).locator(".nbgpu-badge").count() == 0  # this run moved nothing
+    expect(lab.cell(1).locator(".nbgpu-badge")).to_contain_text("GPU +1.0 GiB")  # it still holds what it first took
 
     lab.from_palette("Show memory badges on cells")
     expect(lab.notebook.locator(".nbgpu-badge")).to_have_count(0)
     lab.from_palette("Show memory badges on cells")
-    expect(lab.notebook.locator(".nbgpu-badge")).to_have_count(2)
+    expect(lab.notebook.locator(".nbgpu-badge")).to_have_count(3)
 
 
 def test_settings_reach_the_kernel_and_bad_ones_change_nothing(lab):

@@ -36,6 +36,8 @@ def test_a_closed_notebook_and_the_current_one_are_parked_and_stay_so(lab):
     expect(lab.current.locator(".nbgpu-state")).to_contain_text("parked")
     expect(lab.current.locator(".nbgpu-facts")).to_contain_text("Parked600 MiB")
     expect(button(lab.current, "Free cached memory")).to_be_disabled()
+    look = "void jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute"
+    lab.page.evaluate(f"{look}({{code: '%gpu_who --json', silent: true}})")  # as if sent just as the kernel parked
     lab.current.get_by_text("Settings").click()
     lab.current.get_by_label("Limit").fill("900MB")
     button(lab.current, "Apply").click()

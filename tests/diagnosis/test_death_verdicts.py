@@ -77,3 +77,8 @@ def test_the_last_output_is_short_and_as_a_terminal_showed_it(verdict):
 def test_ipykernels_start_up_warning_is_not_shown_as_last_words(verdict):
     finding = verdict(-6, "[IPKernelApp] WARNING | Kernel is running over TCP without encryption.\n")
     assert "Last output" not in [row.label for row in finding.evidence]
+
+
+def test_an_abort_with_no_last_output_says_how_to_keep_it(verdict):
+    assert any("%load_ext nbgpu" in row.value for row in verdict(-6, "").evidence)
+    assert not any("%load_ext nbgpu" in row.value for row in verdict(-6, "its reason").evidence)

@@ -84,6 +84,23 @@ def test_a_crash_names_the_running_cell_and_can_be_dismissed(server, kernel):
     assert kernel.row["death"] is None
 
 
+@pytest.mark.parametrize(
+    "cell",
+    ["import os, sys; print('farewell', file=sys.stderr); os.abort()", "ctypes.pythonapi.Py_FatalError(b'farewell')"],
+    ids=["sys.stderr", "before a long stack"],
+)
+def test_the_last_output_of_an_abort_is_shown(kernel, cell):
+    kernel.ok("%load_ext nbgpu\nimport ctypes, sys")
+    kernel.ok("print('earlier', file=sys.stderr)")
+    pid = kernel.pid
+    assert kernel.run(cell).status == "died"
+
+    evidence = kernel.wait_for_row(lambda row: row["death"])["death"]["evidence"]
+    (output,) = (row["value"] for row in evidence if row["label"] == "Last output")
+    assert output in ("farewell", "Fatal Python error: farewell")
+    revived(kernel, pid)
+
+
 @pytest.mark.parametrize("environment", [None, "py36"])
 def test_last_words_of_a_kernel_without_nbgpu_are_read_and_ordinary_ones_still_show(server, environment):
     kernel = server.notebook(f"words-{environment}.ipynb", environment)

@@ -168,10 +168,29 @@ class Lab:
         """Writes a notebook and opens it. Returns its kernel's id."""
         write_notebook(self.machine, name, *cells, **kernel)
         self.page.evaluate("jupyterapp.serviceManager.kernelspecs.refreshSpecs()")
-        self.command("docmanager:open", path=name)
-        self.page.wait_for_function(f"name => {_NOTEBOOK}?.context?.path === name", arg=name)
+        self.show(name)
         self.wait_until_idle()
         return self.page.evaluate(f"{_NOTEBOOK}.sessionContext.session.kernel.id")
+
+    def show(self, path):
+        """Opens a notebook that exists, or brings it to the front."""
+        self.command("docmanager:open", path=path)
+        self.page.wait_for_function(f"path => {_NOTEBOOK}?.context?.path === path", arg=path)
+
+    def close_notebook(self):
+        """Its kernel goes on."""
+        self.page.evaluate(f"{_NOTEBOOK}.context.save().then(() => {_NOTEBOOK}.dispose())")
+
+    def rename(self, old, new):
+        self.page.evaluate("([old, path]) => jupyterapp.serviceManager.contents.rename(old, path)", [old, new])
+
+    def restart_as_jupyterlab_does(self):
+        self.page.evaluate(f"{_NOTEBOOK}.sessionContext.restartKernel()")
+        self.wait_until_idle()
+
+    def reload(self):
+        self.page.reload()
+        self.wait_until_started()
 
     def wait_until_idle(self):
         self.page.wait_for_function(f"{_NOTEBOOK}?.sessionContext?.kernelDisplayStatus === 'idle'")
@@ -263,7 +282,7 @@ class Lab:
             """async () => {
                 const { shell, serviceManager: { sessions } } = jupyterapp;
                 await sessions.shutdownAll();
-                [...shell.widgets('main')].filter(widget => widget.context).forEach(widget => widget.dispose());
+                [...shell.widgets('main')].filter(it => it.sessionContext).forEach(widget => widget.dispose());
             }"""
         )
         wait_for(lambda: not self.server.get("api/kernels").json(), "the kernels to end")

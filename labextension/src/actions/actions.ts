@@ -6,6 +6,7 @@ import { joinParts, messageOf } from '../format';
 import { Model } from '../model';
 import { Holdings, Kernel, Restart } from '../records';
 import { trans } from '../translation';
+import { CensusTaker } from './census';
 import { confirmPartialKeep, confirmRestart, confirmShutDown, Consent } from './confirm';
 import {
   Answer,
@@ -29,7 +30,8 @@ export class Actions {
   constructor(
     private readonly model: Model,
     private readonly documents: Documents,
-    private readonly services: ServiceManager.IManager
+    private readonly services: ServiceManager.IManager,
+    private readonly census: CensusTaker
   ) {}
 
   readonly canAct = (kernel: Kernel): boolean => this.model.connection === 'live' && !this.restarting.has(kernel.id);
@@ -39,7 +41,8 @@ export class Actions {
     this.canAct(kernel) &&
     !this.model.work(kernel.id).progress &&
     !kernel.cell &&
-    (this.documents.using(kernel.id)?.sessionContext.kernelDisplayStatus ?? kernel.state) === 'idle';
+    (this.census.isAsking(kernel.id) ||
+      (this.documents.using(kernel.id)?.sessionContext.kernelDisplayStatus ?? kernel.state) === 'idle');
 
   /** True if the kernel was restarted. */
   async restart(kernel: Kernel): Promise<boolean> {
@@ -86,6 +89,7 @@ export class Actions {
       return {
         text: joinParts([restart.text, ownWords(kept), restored.text], '\n'),
         warning,
+        restarted: restart.restarted,
         headline: restored.warning
           ? trans.__('Restarted, but not everything is back. The GPU panel says what.')
           : restart.text
@@ -142,8 +146,9 @@ export class Actions {
   }
 
   private async consent(kernel: Kernel, keeping: boolean): Promise<Consent | null> {
+    await this.census.ended(kernel.id);
     const { busy, detached } = await this.model.api.obstacles(kernel.id);
-    const isCurrent = kernel.id === this.model.currentId;
+    const isCurrent = kernel.id === this.model.currentId && this.documents.isInSight(kernel.id);
     return confirmRestart(kernel, {
       busy: busy || this.documents.hasRunningCell(kernel.id),
       detached,
@@ -252,7 +257,7 @@ function sentence(text: string): string {
 }
 
 export function resultOf(restart: Restart): Result {
-  return { text: describeRestart(restart), warning: restart.remaining.length > 0 };
+  return { text: describeRestart(restart), warning: restart.remaining.length > 0, restarted: restart.time };
 }
 
 /** The cell itself is run too, as by JupyterLab's own command. */

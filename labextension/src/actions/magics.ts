@@ -47,6 +47,11 @@ export async function runMagic(
   return (await execute(kernel, { code }, onProgress)).printed;
 }
 
+/** A silent request is no cell to the kernel's hooks, and no work to whoever counts its idle time. */
+export async function askSilently(kernel: Kernels.IKernelConnection, code: Magic): Promise<string> {
+  return (await execute(kernel, { code, silent: true })).printed.stdout;
+}
+
 /** Runs `work`, and tells whether this page sent the kernel a cell meanwhile. */
 export async function noticingCells<T>(
   kernel: Kernels.IKernelConnection,

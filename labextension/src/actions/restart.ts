@@ -1,5 +1,6 @@
 import { ISessionContext } from '@jupyterlab/apputils';
 import { ServerConnection } from '@jupyterlab/services';
+import { PromiseDelegate } from '@lumino/coreutils';
 import { formatBytes, joinParts, processName } from '../format';
 import { Restart } from '../records';
 import { trans } from '../translation';
@@ -24,6 +25,7 @@ export async function restartThrough(
   const { fetch } = settings;
   const restore = () => (settings.fetch = fetch);
   let result: Promise<Restart> | undefined;
+  const refusal = new PromiseDelegate<never>();
   const standIn: typeof fetch = async (input, init) => {
     const url = typeof input === 'string' ? input : input.url;
     if (!url.includes(`/api/kernels/${kernel.id}/restart`)) {
@@ -33,12 +35,13 @@ export async function restartThrough(
     onBegun?.();
     result = restart();
     // After a refusal JupyterLab must reconnect all the same, to learn the kernel's true state.
-    await result.catch(() => undefined);
+    await result.catch(error => refusal.reject(error));
     return new Response(JSON.stringify(kernel.model));
   };
   settings.fetch = standIn;
   try {
-    await session.restartKernel();
+    // JupyterLab would wait for ever for a kernel that did not come back.
+    await Promise.race([session.restartKernel(), refusal.promise]);
   } finally {
     if (settings.fetch === standIn) {
       restore();

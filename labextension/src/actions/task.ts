@@ -1,14 +1,15 @@
 import { Notification } from '@jupyterlab/apputils';
 import { CommandID } from '../commandIds';
 import { kernelName, messageOf } from '../format';
-import { Model, Work } from '../model';
+import { Work } from '../kernels/life';
+import { Model } from '../model';
 import { Kernel } from '../records';
 
 const TOAST_MS = 8000;
 /** JupyterLab cuts a longer notification. */
 const TOAST_LENGTH = 140;
 
-export interface Result extends Pick<Work, 'finding' | 'holdings'> {
+export interface Result extends Pick<Work, 'finding' | 'holdings' | 'restarted'> {
   text?: string;
   /** It worked only in part. */
   warning?: boolean;

@@ -1,5 +1,5 @@
 import { Cell, CodeCell } from '@jupyterlab/cells';
-import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
+import { NotebookPanel } from '@jupyterlab/notebook';
 import { describeUse, summariseUse } from '../cellUse';
 import { kernelIdOf } from '../documents';
 import { Model } from '../model';
@@ -8,10 +8,9 @@ import { CellUse } from '../records';
 /** Marks the cells that moved memory. A badge is a node on the page, never a part of the notebook's model. */
 export function addBadges(panel: NotebookPanel, model: Model): void {
   const shown = new WeakMap<Cell, { use: CellUse; node: HTMLElement }>();
-  const lastRuns = () => model.history(kernelIdOf(panel))?.lastRuns;
 
   const draw = (cell: Cell) => {
-    const run = model.preferences.showBadges ? lastRuns()?.get(cell.model.id) : undefined;
+    const run = model.preferences.showBadges ? model.life(kernelIdOf(panel))?.runs.get(cell.model.id) : undefined;
     const use = cell instanceof CodeCell && run && matches(run, cell) ? run : undefined;
     if (shown.get(cell)?.use === use) {
       return;
@@ -28,17 +27,11 @@ export function addBadges(panel: NotebookPanel, model: Model): void {
   };
 
   model.changed.connect(() => panel.content.widgets.forEach(draw), panel);
-  // A run that moves nothing leaves no record, so the last one's must go now.
-  NotebookActions.executionScheduled.connect((_, { notebook, cell }) => {
-    if (notebook === panel.content) {
-      lastRuns()?.delete(cell.model.id);
-      draw(cell);
-    }
-  }, panel);
 }
 
+/** A cell that has been rewritten is another cell. */
 function matches(use: CellUse, cell: CodeCell): boolean {
-  return use.execution_count === cell.model.executionCount && summariseUse(use) !== '';
+  return summariseUse(use) !== '' && cell.model.sharedModel.getSource().includes(use.first_line);
 }
 
 function badgeFor(use: CellUse): HTMLElement {

@@ -1,10 +1,11 @@
 import React from 'react';
+import { hasParts } from '../actions/census';
 import { cellLabel, describeUse, GPU_WORTH_SHOWING, RAM_WORTH_SHOWING } from '../cellUse';
 import { CommandIDs } from '../commandIds';
 import { formatBytes, formatChange, formatDuration, kernelName } from '../format';
-import { History } from '../history';
 import { CellUse, Finding, Holdings, Kernel, Snapshot } from '../records';
 import { trans } from '../translation';
+import { CensusBar } from './CensusBar';
 import { FindingView, kindName } from './FindingView';
 import { inUseOf, limitOf, placeOf, stateOf } from './kernelFacts';
 import { CommandButton, Fold, Line, Notice, WorkStatus } from './parts';
@@ -23,6 +24,7 @@ interface Props {
 export function CurrentNotebook({ kernel, snapshot }: Props) {
   const { model } = useNbgpu();
   const [history, work, args] = [model.history(kernel.id), model.work(kernel.id), { kernelId: kernel.id }];
+  const life = model.life(kernel.id);
   const hasGpu = snapshot.devices.length > 0 && !kernel.remote;
   const ram = !hasGpu || kernel.gpu_bytes === null;
   const caveat = hasGpu && caveatOf(kernel);
@@ -58,6 +60,9 @@ export function CurrentNotebook({ kernel, snapshot }: Props) {
           <CommandButton command={CommandIDs.park} args={args} look="link" />
         </div>
       )}
+      {life?.census && model.preferences.showParts && hasParts(kernel) && (
+        <CensusBar census={life.census} kernel={kernel} now={snapshot.time} />
+      )}
       <WorkStatus kernelId={kernel.id} />
       {kernel.parked_bytes > 0 && (
         <div className="nbgpu-quiet">
@@ -73,7 +78,7 @@ export function CurrentNotebook({ kernel, snapshot }: Props) {
       )}
       {kernel.problem && <Notice warn>{kernel.problem}</Notice>}
       {caveat && <div className="nbgpu-quiet">{caveat}</div>}
-      {history && <HeaviestCells kernel={kernel} history={history} ram={ram} />}
+      <HeaviestCells kernel={kernel} runs={[...(life?.runs.values() ?? [])]} ram={ram} />
       <div>
         {history && history.findings.length > 0 && (
           <RecentFindings kernel={kernel} findings={history.findings} now={snapshot.time} />
@@ -128,7 +133,7 @@ function Figures({ kernel, snapshot }: Props) {
 
 function Headline({ figure, words }: { figure: string; words: string }) {
   return (
-    <div className="nbgpu-headline nbgpu-cut">
+    <div className="nbgpu-headline">
       <strong>{figure}</strong> <span>{words}</span>
     </div>
   );
@@ -144,9 +149,9 @@ function caveatOf({ gpu_bytes, gpu_source, run_id }: Kernel): string | null {
   return gpu_bytes && !run_id ? trans.__('Run %load_ext nbgpu for more, such as what each cell used.') : null;
 }
 
-function HeaviestCells({ kernel, history, ram }: { kernel: Kernel; history: History; ram: boolean }) {
+function HeaviestCells({ kernel, runs, ram }: { kernel: Kernel; runs: CellUse[]; ram: boolean }) {
   const taken = (use: CellUse) => (ram ? use.ram_delta_bytes : use.gpu_delta_bytes) ?? 0;
-  const heaviest = [...history.lastRuns.values()]
+  const heaviest = runs
     .filter(use => taken(use) >= (ram ? RAM_WORTH_SHOWING : GPU_WORTH_SHOWING))
     .sort((a, b) => taken(b) - taken(a))
     .slice(0, MOST_CELLS);
@@ -161,7 +166,7 @@ function HeaviestCells({ kernel, history, ram }: { kernel: Kernel; history: Hist
       </div>
       <ul className="nbgpu-cells" aria-label={title}>
         {heaviest.map(use => (
-          <li key={use.started}>
+          <li key={use.cell_id}>
             <CommandButton
               command={CommandIDs.showCell}
               args={{ kernelId: kernel.id, cellId: use.cell_id! }}
@@ -210,7 +215,7 @@ function RecentFindings({ kernel, findings, now }: { kernel: Kernel; findings: F
     <Fold title={trans.__('Recent findings')} count={findings.length}>
       <ul className="nbgpu-recent">
         {[...findings].reverse().map((finding, index) => (
-          <li key={index}>
+          <li key={finding.time ?? index}>
             <Line
               name={<strong>{kindName(finding.kind)}</strong>}
               figure={

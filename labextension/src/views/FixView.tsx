@@ -39,8 +39,8 @@ export function FixView({ fix, kernelId, cellId, isLeading }: Props) {
         type="button"
         className={`nbgpu-button nbgpu-mod-${isLeading ? 'primary' : 'plain'}`}
         title={trans.__('Add the corrected cells below the failed one. Nothing is run or replaced.')}
-        disabled={!kernelId}
-        onClick={() => void insert()}
+        aria-disabled={!kernelId}
+        onClick={() => kernelId && void insert()}
       >
         {trans.__('Insert the fix')}
       </button>

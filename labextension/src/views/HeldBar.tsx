@@ -38,6 +38,10 @@ export function HeldBar({ rows }: { rows: Held[] }) {
 }
 
 function caption({ category, names, where }: Held): string {
+  return categoryName(category) + (names.length ? `: ${names.join(', ')}` : '') + (where ? ` (${where})` : '');
+}
+
+export function categoryName(category: string): string {
   const labels = new Map([
     ['weights', trans.__('weights')],
     ['gradients', trans.__('gradients')],
@@ -51,7 +55,5 @@ function caption({ category, names, where }: Held): string {
     ['others', trans.__('other processes')],
     ['unattributed', trans.__('unattributed')]
   ]);
-  return (
-    (labels.get(category) ?? category) + (names.length ? `: ${names.join(', ')}` : '') + (where ? ` (${where})` : '')
-  );
+  return labels.get(category) ?? category;
 }

@@ -9,7 +9,7 @@ import { Code } from './FindingView';
 import { Gpus, HostMemory } from './Machine';
 import { OtherNotebooks, OtherProcesses } from './Others';
 import { Notice } from './parts';
-import { View } from './widget';
+import { keepFocusIn, View } from './widget';
 
 export class Panel extends View {
   constructor(context: Context) {
@@ -20,6 +20,7 @@ export class Panel extends View {
     this.node.tabIndex = 0;
     this.node.setAttribute('role', 'region');
     this.node.setAttribute('aria-label', this.title.caption);
+    keepFocusIn(this.node);
     context.model.changed.connect(() => this.isVisible && this.update(), this);
   }
 
@@ -49,9 +50,7 @@ export class Panel extends View {
             {current ? (
               <CurrentNotebook key={current.id} kernel={current} snapshot={snapshot} />
             ) : (
-              <div className="nbgpu-current nbgpu-quiet">
-                {trans.__('Open a notebook to see what it holds, cell by cell.')}
-              </div>
+              <div className="nbgpu-current nbgpu-quiet">{absence(model)}</div>
             )}
             <Gpus snapshot={snapshot} />
             <HostMemory snapshot={snapshot} />
@@ -62,6 +61,15 @@ export class Panel extends View {
       </>
     );
   }
+}
+
+function absence({ currentId, currentTitle }: Model): string {
+  if (currentTitle === null) {
+    return trans.__('Open a notebook to see what it holds, cell by cell.');
+  }
+  return currentId
+    ? trans.__('Waiting for the kernel of %1…', currentTitle)
+    : trans.__('%1 has no kernel.', currentTitle);
 }
 
 function connectionNotice({ connection, refusal, staleSeconds }: Model): React.ReactNode {

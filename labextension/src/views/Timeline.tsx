@@ -1,15 +1,20 @@
-import React from 'react';
+import React, { useState } from 'react';
 import { cellLabel, describeUse } from '../cellUse';
 import { CommandIDs } from '../commandIds';
 import { formatBytes, formatDuration, joinParts, MIB } from '../format';
-import { History, HISTORY_SECONDS } from '../history';
+import { History, HISTORY_SECONDS } from '../kernels/history';
 import { CellUse, Kernel, Sample, TimelineEvent } from '../records';
 import { trans } from '../translation';
+import { spread } from './spread';
 import { useNbgpu } from './widget';
 
 const SPANS = [30, 60, 120, 300, HISTORY_SECONDS];
 const MOST_RUNS = 100;
 const SAMPLE_GAP_SECONDS = 2;
+/** In percent of the narrowest panel: wide enough to hit. */
+const RUN_WIDTH = 2.6;
+const EVENT_WIDTH = 6.2;
+const STILL_SECONDS = 3;
 const GLYPHS = { failure: '!', death: '×', restart: '↻' };
 
 interface Mark {
@@ -31,6 +36,8 @@ interface Props {
 
 export function Timeline({ kernel, history, now, ram }: Props) {
   const { commands } = useNbgpu();
+  // The marks move by more than their width each second, so they stand still under a pointer that is taking aim.
+  const [still, setStill] = useState<{ plot: JSX.Element; at: number } | null>(null);
   const known = now - (history.samples[0]?.[0] ?? now);
   const span = SPANS.find(seconds => seconds >= known) ?? HISTORY_SECONDS;
   const x = (time: number) => Math.min(100, Math.max(0, 100 - (100 * (now - time)) / span));
@@ -48,7 +55,7 @@ export function Timeline({ kernel, history, now, ram }: Props) {
   const peak = Math.max(highest(history.samples), ...spikes.map(spike => spike.bytes));
   const y = (bytes: number) => 100 - (96 * bytes) / Math.max(peak, MIB);
 
-  const marks: Mark[] = [
+  const blocks: Mark[] = [
     ...runs.map(use => ({
       look: use.failed ? 'run nbgpu-mod-failed' : 'run',
       from: use.started,
@@ -57,47 +64,64 @@ export function Timeline({ kernel, history, now, ram }: Props) {
       cellId: use.cell_id
     })),
     // A sample reads the running cell before the finished ones, so a cell can be in both.
-    ...(history.cells.some(use => use.started === kernel.cell?.started) ? [] : runningMark(kernel, now)),
-    ...history.events.filter(event => event.time > now - span).map(eventMark)
-  ].sort((a, b) => a.from - b.from);
+    ...(history.cells.some(use => use.started === kernel.cell?.started) ? [] : runningMark(kernel, now))
+  ];
+  const events = history.events.filter(event => event.time > now - span).map(eventMark);
+  const placed = (marks: Mark[], width: number, shift: number) => {
+    const sorted = [...marks].sort((a, b) => a.from - b.from);
+    const places = spread(
+      sorted.map(({ from, to }) => [x(from) + shift, x(to ?? from) + shift]),
+      width
+    );
+    return sorted.map((mark, index) => ({ ...mark, left: places[index][0], right: places[index][1] }));
+  };
+  const marks = [...placed(blocks, RUN_WIDTH, 0), ...placed(events, EVENT_WIDTH, EVENT_WIDTH / 2)].sort(
+    (a, b) => a.from - b.from
+  );
   const lastButton = marks.filter(mark => mark.cellId).pop();
+
+  const plot = (
+    <>
+      <svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true">
+        <path
+          className="nbgpu-curve"
+          d={steps(
+            history.samples.map(sample => [x(sample[0]), figure(sample)]),
+            y
+          )}
+        />
+        <path className="nbgpu-peaks" d={spikes.map(({ time, bytes }) => `M${x(time)},100V${y(bytes)}`).join('')} />
+      </svg>
+      {marks.map(mark => {
+        const { look, from, left, right, label, cellId, glyph } = mark;
+        const shared = {
+          className: `nbgpu-mark nbgpu-mod-${look}`,
+          style: glyph ? { left: `${(left + right) / 2}%` } : { left: `${left}%`, width: `${right - left}%` },
+          title: label,
+          'aria-label': label,
+          children: glyph
+        };
+        // The same while a cell runs and after it, or the focus would be lost.
+        const key = `${glyph}${from}`;
+        const show = () => void commands.execute(CommandIDs.showCell, { kernelId: kernel.id, cellId });
+        return cellId ? (
+          <button key={key} type="button" tabIndex={mark === lastButton ? 0 : -1} onClick={show} {...shared} />
+        ) : (
+          <span key={key} role="img" {...shared} />
+        );
+      })}
+    </>
+  );
+  const shown = still && now - still.at < STILL_SECONDS ? still.plot : plot;
 
   return (
     <div className="nbgpu-timeline" role="group" aria-label={trans.__('Timeline')} onKeyDown={moveFocus}>
-      <div className="nbgpu-plot">
-        <svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true">
-          <path
-            className="nbgpu-curve"
-            d={steps(
-              history.samples.map(sample => [x(sample[0]), figure(sample)]),
-              y
-            )}
-          />
-          <path className="nbgpu-peaks" d={spikes.map(({ time, bytes }) => `M${x(time)},100V${y(bytes)}`).join('')} />
-        </svg>
-        {marks.map(mark => {
-          const { look, from, to, label, cellId, glyph } = mark;
-          const style = { right: `${100 - x(to ?? from)}%`, width: to && `${x(to) - x(from)}%` };
-          const shared = {
-            className: `nbgpu-mark nbgpu-mod-${look}`,
-            style,
-            title: label,
-            'aria-label': label,
-            children: glyph
-          };
-          const show = () => void commands.execute(CommandIDs.showCell, { kernelId: kernel.id, cellId });
-          return cellId ? (
-            <button
-              key={look + from}
-              type="button"
-              tabIndex={mark === lastButton ? 0 : -1}
-              onClick={show}
-              {...shared}
-            />
-          ) : (
-            <span key={look + from} role="img" {...shared} />
-          );
-        })}
+      <div
+        className="nbgpu-plot"
+        onPointerMove={() => still?.at !== now && setStill({ plot: shown, at: now })}
+        onPointerLeave={() => setStill(null)}
+      >
+        {shown}
       </div>
       <div className="nbgpu-line nbgpu-quiet">
         <span>{trans.__('Last %1', formatDuration(span))}</span>

@@ -26,9 +26,10 @@ export function inUseOf(kernel: Kernel): string | null {
 }
 
 /** What a framework enforces, which is the smaller of nbgpu's limit and the user's own; before that, the setting. */
-export function limitOf({ pools, settings }: Kernel): string | null {
+export function limitOf({ pools, settings, in_force }: Kernel): string | null {
   const limits = pools.flatMap(pool => pool.limit_bytes ?? []);
-  return limits.length ? formatBytes(Math.min(...limits)) : settings && limitText(settings);
+  const set = in_force ?? settings;
+  return limits.length ? formatBytes(Math.min(...limits)) : set && limitText(set);
 }
 
 export function limitText({ limit }: Settings): string | null {

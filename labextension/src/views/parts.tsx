@@ -37,8 +37,9 @@ export function CommandButton({
       className={`nbgpu-button nbgpu-mod-${look}`}
       aria-label={name}
       title={title ?? name ?? commands.caption(command, args)}
-      disabled={!enabled}
-      onClick={() => void commands.execute(command, args)}
+      // A button that is `disabled` loses the focus, as each would when it is pressed.
+      aria-disabled={!enabled}
+      onClick={() => enabled && void commands.execute(command, args)}
     >
       {icon ? <Icon icon={icon} /> : (children ?? commands.label(command, args))}
     </button>

@@ -39,3 +39,15 @@ export abstract class View extends ReactWidget {
     return <Provided.Provider value={this.context}>{this.content()}</Provided.Provider>;
   }
 }
+
+/** When the control that has the focus goes away, a browser drops the focus on the page. This catches it. */
+export function keepFocusIn(node: HTMLElement): void {
+  let focused: Element | null = null;
+  node.addEventListener('focusin', () => (focused = document.activeElement));
+  new MutationObserver(() => {
+    if (focused && !focused.isConnected && document.activeElement === document.body) {
+      node.focus({ preventScroll: true });
+    }
+    focused = node.contains(document.activeElement) ? document.activeElement : null;
+  }).observe(node, { childList: true, subtree: true });
+}

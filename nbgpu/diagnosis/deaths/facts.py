@@ -25,6 +25,8 @@ _FATAL_SIGNALS = {
 }
 _FATAL_HEADING = re.compile(r"^Fatal Python error: (.*)$", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+#: `Py_FatalError` follows its one line with every thread's stack.
+_STACK_DUMP = re.compile(r"(?ms)^(Fatal Python error: [^\n]*\n).*")
 _CELL_FILE = re.compile(r"<ipython-input-|ipykernel_\d+[/\\]\d+\.py$")
 
 
@@ -49,6 +51,8 @@ class Death:
     oom: OomEvidence = field(default_factory=OomEvidence)
     machine_restarted: bool = False
     on_another_machine: bool = False
+    #: What Python code wrote to `sys.stderr`. It is shown, and no verdict rests on it.
+    printed: str = ""
 
     @property
     def host(self) -> Host:
@@ -124,9 +128,17 @@ def _place(fault: str) -> Evidence | None:
 
 
 def _stderr(death: Death) -> Evidence | None:
-    lines = [line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "..." for line in last_lines(death.stderr)]
-    # A command's output is on the screen already.
-    return Evidence("Last output", "\n".join(lines), verbatim=True) if lines and death.situation.in_kernel else None
+    if not death.situation.in_kernel:  # a command's output is on the screen already
+        return None
+    native = last_lines(_STACK_DUMP.sub(r"\1", death.stderr))
+    lines = [*last_lines(death.printed), *native][-SHOWN_LINES:]
+    lines = [line if len(line) <= LONGEST_LINE else line[:LONGEST_LINE] + "..." for line in lines]
+    if lines:
+        return Evidence("Last output", "\n".join(lines), verbatim=True)
+    # ipykernel reads stderr in a thread, which can take a last line to its grave.
+    if death.signal == "SIGABRT" and death.cell is None and not death.was_idle:
+        return Evidence("No last output", "a line written just before an abort is kept only after %load_ext nbgpu")
+    return None
 
 
 def _ram(death: Death) -> Evidence:

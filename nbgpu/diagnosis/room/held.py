@@ -13,6 +13,7 @@ from nbgpu.model import Category, Device, Held, Pool
 from nbgpu.model.holding import CALL, Holding
 
 _ROWS_OF_A_CATEGORY, _NAMES_IN_A_ROW = 3, 5
+_ROWS_IN_A_LIST = 12
 #: PyTorch's message has three digits.
 _ROUNDING = 0.01
 #: What a call's temporaries are, which go as the error travels up.
@@ -25,14 +26,14 @@ _MADE_IN = {
 
 
 def held_now(situation: Situation, holdings: Sequence[Holding]) -> tuple[Held, ...]:
-    """On all the cards that the process uses."""
+    """On all the cards that the process uses, in more rows than a legend can take."""
     rows: list[Held] = []
     for device in situation.snapshot.devices:
         pools = _pools_on(device, situation)
         if pools or listed_bytes(device, situation):
             in_pools = sum(pool.held_bytes or pool.in_use_bytes or 0 for pool in pools)
             rows += _on_card(device, split_of(device, situation, in_pools), pools, holdings, None)
-    return tidied(rows)
+    return tidied(rows, _ROWS_IN_A_LIST)
 
 
 def held_at_failure(room: Room) -> tuple[Held, ...]:
@@ -124,7 +125,7 @@ def _by_the_message(room: Room) -> Iterator[Held]:
     yield Held(Category.UNATTRIBUTED if outside is None else Category.OTHERS, rest - (outside or 0))
 
 
-def tidied(rows: Iterable[Held]) -> tuple[Held, ...]:
+def tidied(rows: Iterable[Held], most: int = _ROWS_OF_A_CATEGORY) -> tuple[Held, ...]:
     """In the order of the categories, largest first, and with each category's smallest as one row."""
     sums: dict[tuple[Category, tuple[str, ...], str | None], int] = collections.Counter()
     for row in rows:
@@ -134,9 +135,9 @@ def tidied(rows: Iterable[Held]) -> tuple[Held, ...]:
     tidy = []
     for category in Category:
         its = [row for row in merged if row.category is category]
-        rest = its[_ROWS_OF_A_CATEGORY - 1 :]
+        rest = its[most - 1 :]
         if len(rest) > 1:
             names = tuple(dict.fromkeys(name for row in rest for name in row.names))
-            its[_ROWS_OF_A_CATEGORY - 1 :] = [Held(category, sum(row.bytes for row in rest), names[:_NAMES_IN_A_ROW])]
+            its[most - 1 :] = [Held(category, sum(row.bytes for row in rest), names[:_NAMES_IN_A_ROW])]
         tidy += its
     return tuple(tidy)

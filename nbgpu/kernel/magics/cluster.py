@@ -33,7 +33,7 @@ def show_status(voice: KernelVoice, client: Any, as_json: bool) -> None:
         settings = _settings_in_force(snapshot)
         text = "\n".join([escape.as_line(title), as_text(snapshot), *map(escape.as_line, settings)])
         notes = "".join(f"<div>{escape.as_html(line)}</div>" for line in settings)
-        voice.display(text, f"<h4>{escape.as_html(title)}</h4>{as_html(snapshot)}{notes}")
+        voice.display(text, f"<div><b>{escape.as_html(title)}</b></div>{as_html(snapshot)}{notes}")
     for address, reason in silent.items():
         voice.say(f"the worker at {address} is left out: {reason}.")
     if not machines and not silent:

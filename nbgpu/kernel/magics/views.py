@@ -73,10 +73,13 @@ def gpu_watch(session: Session, options: Namespace) -> None:
 @argument("--json", action="store_true", help="Print one JSON object.")
 def gpu_who(session: Session, options: Namespace) -> None:
     """List variables by the device memory that they hold, counting shared memory once, and draw what fills the card."""
+    from nbgpu.diagnosis.room.held import tidied
     from nbgpu.runtime.memory.who import variables
 
     holdings = variables(session.frameworks, session.workspace, session.usage.meter)
-    holdings = dataclasses.replace(holdings, held=session.explainer().held_now())
+    parts = session.explainer().held_now()
+    holdings = dataclasses.replace(holdings, held=tidied(parts), parts=parts)
+    session.configuration.publish()  # a cell may have set CUDA's own variable since
     print(json.dumps(holdings.to_json()) if options.json else holdings)
 
 

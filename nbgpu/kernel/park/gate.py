@@ -14,7 +14,7 @@ _ASKING = ("complete_request", "inspect_request")
 _CALLING = ("comm_open", "comm_msg", "comm_close", "apply_request")
 _DEBUGGING = ("inspectVariables", "richInspectVariables", "variables", "evaluate")
 _ONLY_MAGICS = r"\s*(%gpu_({})\b[^\n${{]*\s*)*"
-_HARMLESS = re.compile(_ONLY_MAGICS.format("park|status|history|explain|config|restart(?!.*--k)"))
+_HARMLESS = re.compile(_ONLY_MAGICS.format("park|status|who|history|explain|config|restart(?!.*--k)"))
 #: Saving can read a parked tensor from RAM. It wakes the kernel if it can, since a `__getstate__` is the user's code.
 _SAVING = re.compile(_ONLY_MAGICS.format("keep|restart"))
 

@@ -33,7 +33,7 @@ class Lot:
         self._timer: asyncio.TimerHandle | None = None
         # A kernel that is still starting has no loop of its own yet, and will take this one.
         self._loop = IOLoop.current().asyncio_loop  # type: ignore[attr-defined]
-        shell.events.register("post_execute", self._note_activity)
+        shell.events.register("post_execute", self._note_request)
 
     def park_after_this_request(self) -> None:
         """The rest of the cell, and the hooks after it, may still use tensors. ipykernel's last call is this one."""
@@ -83,7 +83,7 @@ class Lot:
 
     def close(self) -> None:
         """If there is no room, the gate outlives nbgpu, since without it a cell would follow null pointers."""
-        self._shell.events.unregister("post_execute", self._note_activity)
+        self._shell.events.unregister("post_execute", self._note_request)
         self.park_when_idle_for(None)
         self.wake()
 
@@ -104,8 +104,13 @@ class Lot:
         pools = self._runtime.frameworks.pools()
         self._runtime.run.journal.update_state(parked_bytes=parking.parked_bytes(), pools=pools)
 
-    def _note_activity(self) -> None:
-        self._last_active = time.monotonic()
+    def _note_request(self) -> None:
+        """A silent one is a front end's, such as the panel's look at the variables."""
+        self._note_activity(is_users=not (self._shell.parent_header or {}).get("content", {}).get("silent"))
+
+    def _note_activity(self, is_users: bool = True) -> None:
+        if is_users:
+            self._last_active = time.monotonic()
         if self._timer is None and self._idle_seconds is not None:
             self._loop.call_soon_threadsafe(self._look_at_the_clock)
 

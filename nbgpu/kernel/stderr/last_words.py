@@ -7,12 +7,14 @@ import faulthandler
 import logging
 import os
 import signal
+import sys
 from typing import TYPE_CHECKING, Any, Callable
 
 from nbgpu.journal import Run, files
 from nbgpu.probes import system
 
 if TYPE_CHECKING:
+    from nbgpu.kernel.stderr.echo import Echo
     from nbgpu.kernel.stderr.tap import StderrTap
 
 REMEMBERED_CHARACTERS = 64 << 10
@@ -27,6 +29,7 @@ class LastWords:
         self._run = run
         self._heard = ""
         self._tap: StderrTap | None = None
+        self._echo: Echo | None = None
         self._fault_descriptor: int | None = None
         self._undo = contextlib.ExitStack()
 
@@ -38,13 +41,17 @@ class LastWords:
         if os.name == "posix" and hasattr(shell, "kernel"):  # a terminal's stderr must stay a terminal
             with contextlib.suppress(OSError):
                 self._tap_stderr(shell)
+            if getattr(sys.stderr, "echo", True) is None:
+                self._copy_pythons_stderr()
 
     def stop(self) -> None:
         self._undo.close()
-        self._tap = self._fault_descriptor = None
+        self._tap = self._echo = self._fault_descriptor = None
 
     def mark(self) -> None:
         """Forgets earlier output, which would otherwise be blamed for this cell's failure."""
+        if self._echo is not None:
+            self._echo.forget()
         if self._heard:
             self._heard = ""
             with contextlib.suppress(OSError):
@@ -76,6 +83,12 @@ class LastWords:
         shell.events.register("post_execute", flush)
         self._undo.callback(shell.events.unregister, "post_execute", flush)
 
+    def _copy_pythons_stderr(self) -> None:
+        from nbgpu.kernel.stderr.echo import Echo
+
+        self._echo = Echo(sys.stderr, self._run.printed_path)
+        self._undo.callback(self._echo.close)
+
     def _flush(self) -> None:
         if self._tap is not None:
             with contextlib.suppress(OSError):
@@ -97,7 +110,7 @@ class LastWords:
                     os.dup2(nowhere.fileno(), self._fault_descriptor, inheritable=False)
             if self._tap is not None:
                 self._tap.leave_to_parent()
-        self._tap = self._fault_descriptor = None
+        self._tap = self._echo = self._fault_descriptor = None
         self._heard = ""
         self._undo.pop_all()
 

@@ -40,6 +40,8 @@ class Holdings(Record):
     uncounted: tuple[str, ...] = ()
     #: All that is in use on the cards that this kernel uses.
     held: tuple[Held, ...] = ()
+    #: The same, with a row for each variable.
+    parts: tuple[Held, ...] = ()
 
     def __str__(self) -> str:
         lines = _rows(self.variables) or ["No variable holds device memory."]

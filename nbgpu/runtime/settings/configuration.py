@@ -12,7 +12,7 @@ from nbgpu.frameworks.running import Frameworks
 from nbgpu.frameworks.tensorflow.adapter import TF_GROWTH
 from nbgpu.frameworks.variables import Variables, is_ours
 from nbgpu.journal import HANDOVER, Handover
-from nbgpu.model import DEFAULT_SOURCE, Device, Settings
+from nbgpu.model import DEFAULT_SOURCE, Device, InForce, Settings
 from nbgpu.model.usage import Late
 from nbgpu.probes.nvml import STARTING_SECONDS, read_gpus
 from nbgpu.probes.nvml.problems import NO_ANSWER
@@ -35,6 +35,7 @@ class Configuration:
         #: What `_settings.device` came to, which is in force unless it came too late.
         self._chosen: dict[str, str] = {}
         self._choice_is_written = False
+        self._running_on: list[str | None] = []
         self._device_variables = Variables(_DEVICE_VARIABLES)
 
     @property
@@ -104,6 +105,12 @@ class Configuration:
             late.append(wording.late_device(cuda.cards(), read_gpus()))
         return late
 
+    def publish(self) -> None:
+        """Tells the journal what is asked for, and what is in force."""
+        journal, settings, in_force = self._run.journal, self.settings, self._in_force()
+        if (settings, in_force) != (journal.info.settings, journal.info.in_force):
+            journal.update_info(settings=settings, in_force=in_force)
+
     def handover(self) -> Handover:
         settings = self.settings
         return Handover(settings, {**self._frameworks.environment(settings), **marked(self._chosen, os.environ)})
@@ -136,8 +143,25 @@ class Configuration:
             self._device_variables.write(chosen)
             self._choice_is_written = bool(chosen)
         self._frameworks.apply(self.settings)
-        if self.settings != self._run.journal.info.settings:
-            self._run.journal.update_info(settings=self.settings)
+        self.publish()
+
+    def _in_force(self) -> InForce:
+        settings, late = self.settings, self._frameworks.too_late()
+        values = {"growth": settings.growth, "limit": settings.limit}
+        values.update({name: getattr(fixed, name) for _, fixed, name in late})
+        waiting = tuple(dict.fromkeys(entry.name for entry in self.too_late()))
+        return InForce(device=self._visible_cards(), waiting=waiting, **values)  # type: ignore[arg-type]
+
+    def _visible_cards(self) -> str | None:
+        if not cuda.is_initialised():
+            return os.environ.get(_DEVICE_VARIABLES[0])
+        if not self._running_on:  # it cannot change any more, and the driver may be slow
+            devices = read_gpus().devices
+            used = [str(device.index) for device in devices if device.uuid in cuda.order()]
+            if not used:
+                return os.environ.get(_DEVICE_VARIABLES[0])
+            self._running_on.append(",".join(used) if len(used) < len(devices) else None)
+        return self._running_on[0]
 
     def _choose(self, device: str | None) -> dict[str, str]:
         if device is None:

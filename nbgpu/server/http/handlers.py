@@ -17,7 +17,7 @@ from nbgpu.model import Finding, Kind, Snapshot
 from nbgpu.server.background import off_loop
 from nbgpu.server.http.guards import BoundedHandler, Refusal, guarded
 from nbgpu.server.lifecycle.kernels import Kernels
-from nbgpu.server.lifecycle.restart import RestartFailed, RestartRequest, Restarts
+from nbgpu.server.lifecycle.restart import RestartFailed, RestartRequest, Restarts, ServerStopping
 from nbgpu.server.lifecycle.watched import WatchedKernel
 from nbgpu.server.sampling.sampler import FRESH_SECONDS, Sampler, TimedSnapshot
 from nbgpu.units import MIB, quote
@@ -85,7 +85,7 @@ class RestartHandler(JsonHandler):
         try:
             result = await self.restarts.restart(kernel, RestartRequest(end_detached))
         except RestartFailed as failure:
-            raise Refusal(500, str(failure)) from None
+            raise Refusal(503 if isinstance(failure, ServerStopping) else 500, str(failure)) from None
         self.finish(json.dumps(result.to_json()))
 
 

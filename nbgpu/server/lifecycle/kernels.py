@@ -9,7 +9,10 @@ import subprocess
 import time
 from typing import Any, Callable
 
+from jupyter_core.utils import ensure_async
+
 from nbgpu.journal import HANDOVER, Handover, Store
+from nbgpu.model import Settings
 from nbgpu.probes import processes
 from nbgpu.probes.oom.counters import read_counters
 from nbgpu.server.background import Background, off_loop
@@ -27,8 +30,8 @@ NO_LAUNCH_HOOK = (
 
 
 class Kernels:
-    def __init__(self, manager: Any, store: Store, defaults: Defaults, background: Background, tally: Tally) -> None:
-        self.manager = manager
+    def __init__(self, server: Any, store: Store, defaults: Defaults, background: Background, tally: Tally) -> None:
+        self.manager, self._sessions = server.kernel_manager, server.session_manager
         #: Called on the event loop as soon as a kernel's process has ended.
         self.on_exit: Callable[[WatchedKernel, Launch], None] = lambda kernel, launch: None
         self._store = store
@@ -51,7 +54,7 @@ class Kernels:
         return self._watched
 
     def _forget(self, kernel: WatchedKernel) -> None:
-        kernel.dismiss_death()
+        kernel.stop_listening()
         if kernel.launch:
             self._background.start(off_loop(self._store.drop, kernel.id, HANDOVER), "tidy the journal")
 
@@ -87,13 +90,18 @@ class Kernels:
         started, stderr = time.time(), None
         counters: dict[str, int] = {}
         with self._background.logging_failure_to("prepare a kernel's launch"):
-            environment, counters = await off_loop(self._prepare, kernel, dict(options.get("env") or os.environ))
+            environment = dict(options.get("env") or os.environ)
+            has_settings, counters = await off_loop(self._prepare, kernel, environment)
             options = {**options, "env": environment}
-            if kernel.restarts.next_loads_nbgpu or self._defaults.limit:
+            # No variable can put a limit on PyTorch, nor tell the panel what is in force.
+            if kernel.restarts.next_loads_nbgpu or self._defaults.limit or has_settings:
                 command = loading_nbgpu(command)
             if os.name == "posix" and hasattr(kernel.manager.provisioner, "pgid") and options.get("stderr") is None:
                 stderr = StderrTail()
                 options["stderr"] = stderr.writer
+        if kernel.launch and options.get("cwd") and not await off_loop(os.path.isdir, options["cwd"]):
+            with self._background.logging_failure_to("find a notebook's folder"):
+                options = {**options, "cwd": await self._present_folder(kernel)}
         try:
             await launch_kernel(command, **options)
         finally:
@@ -102,14 +110,21 @@ class Kernels:
         with self._background.logging_failure_to("watch a kernel"):
             self._watch(kernel, started, stderr, counters)
 
-    def _prepare(self, kernel: WatchedKernel, environment: dict[str, str]) -> tuple[dict[str, str], dict[str, int]]:
+    async def _present_folder(self, kernel: WatchedKernel) -> str:
+        """Jupyter relaunches in the first process's folder, and fails if that has been renamed or removed."""
+        sessions = await ensure_async(self._sessions.list_sessions())
+        paths = (it["path"] for it in sessions if (it.get("kernel") or {}).get("id") == kernel.id)
+        return str(self.manager.cwd_for_path(next(paths, "")))
+
+    def _prepare(self, kernel: WatchedKernel, environment: dict[str, str]) -> tuple[bool, dict[str, int]]:
+        """Adds to `environment`. Says whether the last process left settings, and gives the OOM killer's counters."""
         environment[processes.LAUNCH_MARKER] = kernel.marker
         environment[SERVER_SESSION] = kernel.manager.session.session
         handover = self._store.get(kernel.id, HANDOVER, Handover) if kernel.launch else None
         environment.update(self._defaults.variables())
         environment.update(handover.environment if handover else self._defaults.for_frameworks(environment))
         # The kernel will start in the server's own cgroup.
-        return environment, read_counters()
+        return handover is not None and handover.settings != Settings(), read_counters()
 
     def _adopt_process(self, kernel: WatchedKernel) -> None:
         popen = _local_process(kernel.manager)
@@ -134,7 +149,7 @@ class Kernels:
         kernel.launch = Launch(popen, started, stderr, lambda launch: self.on_exit(kernel, launch))
         if counters:
             kernel.launch.sightings.append(Sighting(time.time(), counters))
-        kernel.listen_while_death_stands()
+        kernel.listen()
 
 
 def _local_process(manager: Any) -> subprocess.Popen[Any] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,14 +28,20 @@ from nbgpu.server.lifecycle.watched import WatchedKernel
 #: Only a kernel without a journal has to be asked whether it is busy.
 ANSWER_SECONDS = 1.0
 ASK_AGAIN_SECONDS = 5.0
+SHUTDOWN_POLL_SECONDS = 0.1
 LOAD_SECONDS = 10.0
 NO_NEW_KERNEL = "The new kernel did not start; the server's log says why."
+SHUT_DOWN = "The kernel was shut down before it could be restarted."
 REMOTE = "This kernel runs on another machine, so nbgpu cannot see what was freed."
 _LOAD_NBGPU = "__import__('IPython').get_ipython().extension_manager.load_extension('nbgpu')"
 
 
 class RestartFailed(Exception):
     """The message is one sentence, for the user."""
+
+
+class ServerStopping(RestartFailed):
+    pass
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,11 @@ class Restarts:
         """A second request joins the one under way, unless it asks for more."""
         if request.end_detached:
             await kernel.restarts.outwait_one_that_spares_detached()
-        return await asyncio.shield(self.start(kernel, request))
+        restart = self.start(kernel, request)
+        await asyncio.wait([restart])
+        if restart.cancelled():
+            raise ServerStopping("The server is stopping, so the kernel was not started again.")
+        return restart.result()
 
     def start(self, kernel: WatchedKernel, request: RestartRequest) -> asyncio.Task[Restart]:
         restart = functools.partial(self._restart, kernel, request)
@@ -95,6 +105,7 @@ class Restarts:
         try:
             holding, survivors = await ending
         except Exception:
+            self._refuse_if_shut_down(kernel)
             kernel.manager.start_restarter()
             raise
         _, (freed_bytes, note) = await asyncio.gather(
@@ -128,27 +139,42 @@ class Restarts:
         has_new_ports = any(worker.holds_ports for worker in survivors)
         if has_new_ports and not ports.reconnect_browsers(self._connection_class, kernel.id):
             self._background.warn_once("nbgpu moved a kernel to new ports, and its notebook has to be reloaded.")
-        await self._wait_for_answer(kernel)
+        await self._unless_shut_down(kernel, self._wait_for_answer(kernel))
         if kernel.restarts.next_loads_nbgpu:
-            await channels.run_silently(kernel.manager, _LOAD_NBGPU, LOAD_SECONDS)
+            await self._unless_shut_down(kernel, channels.run_silently(kernel.manager, _LOAD_NBGPU, LOAD_SECONDS))
         if kernel.jupyter_state == "starting":
             kernel.manager.execution_state = "idle"
 
     async def _relaunch(self, kernel: WatchedKernel, now: bool) -> None:
-        if kernel.id not in self._kernels.current() or (kernel.launch and kernel.is_shutting_down):
-            raise RestartFailed("The kernel was shut down before it could be restarted.")
+        self._refuse_if_shut_down(kernel)
         try:
             answer = await ensure_async(self._kernels.manager.restart_kernel(kernel.id, now=now))
         except Exception as error:
+            if kernel.id not in self._kernels.current():
+                raise RestartFailed(SHUT_DOWN) from None
             raise RestartFailed(NO_NEW_KERNEL) from error
         # Jupyter's own wait for an answer never ends if the ports have changed, so its outcome is dropped.
         if isinstance(answer, asyncio.Future):
             answer.add_done_callback(lambda done: done.cancelled() or done.exception())
 
+    def _refuse_if_shut_down(self, kernel: WatchedKernel) -> None:
+        if kernel.id not in self._kernels.current() or (kernel.launch and kernel.is_shutting_down):
+            raise RestartFailed(SHUT_DOWN)
+
+    async def _unless_shut_down(self, kernel: WatchedKernel, work: Awaitable[object]) -> None:
+        task = asyncio.ensure_future(work)
+        try:
+            while not task.done():
+                await asyncio.wait([task], timeout=SHUTDOWN_POLL_SECONDS)
+                self._refuse_if_shut_down(kernel)
+            task.result()
+        finally:
+            task.cancel()
+
     async def _wait_for_answer(self, kernel: WatchedKernel) -> None:
         deadline = time.monotonic() + self._kernels.manager.kernel_info_timeout
         while not await channels.answers(kernel.manager, ASK_AGAIN_SECONDS):
-            if kernel.id not in self._kernels.current() or time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 raise RestartFailed(NO_NEW_KERNEL)
             if kernel.jupyter_state == "busy":  # with a cell that was waiting for it
                 return

@@ -74,6 +74,10 @@ class WatchedKernel:
         moment = getattr(self.manager, "last_activity", None)
         return moment.timestamp() if moment else None
 
+    @property
+    def _last_work(self) -> float | None:
+        return self._cell_listener.last_work if self._cell_listener else self.last_activity
+
     def family(self, launch: Launch) -> Family:
         ports = self.manager.ports if self.manager.transport == "tcp" else ()
         return Family(launch.process, self.marker, self.known_descendants, tuple(ports), self.forks)
@@ -85,10 +89,11 @@ class WatchedKernel:
             pid=self.launch.process.pid if self.launch and not self.launch.ended else None,
             death=self.death,
             state=self.state,
-            idle_since=self.last_activity if self.state in ("idle", "starting") else None,
+            idle_since=self._last_work if self.state in ("idle", "starting") else None,
             remote=self.is_remote,
             last_restart=self.last_restart,
             problem=self.problem,
+            started=self.launch.started if self.launch else None,
         )
 
     def add_news(self, news: JournalNews) -> None:
@@ -106,7 +111,6 @@ class WatchedKernel:
         self.death = finding
         self.timeline.add_finding(finding, "death")
         self._tally.deaths[finding.kind] += 1
-        self.listen_while_death_stands()
 
     def add_restart(self, restart: Restart) -> None:
         self.last_restart = restart
@@ -114,12 +118,15 @@ class WatchedKernel:
         self.timeline.add_event("restart", f"Restarted{freed}", restart.time)
         self._tally.restarts += 1
 
-    def listen_while_death_stands(self) -> None:
-        """A death stands until a cell finishes. Each new process needs this anew, as its ports may differ."""
+    def listen(self) -> None:
+        """Each new process needs this anew, as its ports may differ. A death stands until a cell finishes."""
+        self.stop_listening()
+        self._cell_listener = channels.CellListener(self.manager, self.dismiss_death)
+
+    def stop_listening(self) -> None:
         if self._cell_listener:
             self._cell_listener.close()
-        self._cell_listener = channels.CellListener(self.manager, self.dismiss_death) if self.death else None
+        self._cell_listener = None
 
     def dismiss_death(self) -> None:
         self.death = None
-        self.listen_while_death_stands()

@@ -60,8 +60,12 @@ class NotebookNames:
 
 
 def _path_of(session: Mapping[str, Any]) -> str | None:
-    """JupyterLab starts a session under a random file name, and gives it the real one once the kernel is up."""
+    """JupyterLab starts a session under a random file name, and gives it the real one once the kernel is up.
+
+    A console keeps the random one.
+    """
     path: str = session.get("path") or ""
     name: str | None = session.get("name") or None
     folder, file = posixpath.split(path)
-    return posixpath.join(folder, name) if name and _UUID.fullmatch(file) else path or name
+    is_random = _UUID.fullmatch(file) or (session.get("type") == "console" and _UUID.search(file))
+    return posixpath.join(folder, name) if name and is_random else path or name

@@ -1,4 +1,4 @@
-import { CellUse, Finding, Sample, Timeline, TimelineEvent } from './records';
+import { CellUse, Finding, Sample, Timeline, TimelineEvent } from '../records';
 
 export const HISTORY_SECONDS = 600;
 
@@ -6,16 +6,13 @@ const MOST_CELLS = 500;
 const MOST_FINDINGS = 5;
 const RETRIED_CELLS = 10;
 
-/** One kernel's recent past, built from the pieces of timeline that each snapshot brings. */
+/** One kernel's recent past, built from the pieces of timeline that each snapshot brings. It outlives restarts. */
 export class History {
   samples: Sample[] = [];
   cells: CellUse[] = [];
   events: TimelineEvent[] = [];
   findings: Finding[] = [];
   until: number | undefined;
-
-  /** Each cell's last recorded run, by cell id. */
-  readonly lastRuns = new Map<string, CellUse>();
 
   /** `findCell` is for a run that the kernel was given no id for, as when the server runs the cells. */
   add(piece: Timeline, findCell: (use: CellUse) => string | undefined): void {
@@ -30,21 +27,5 @@ export class History {
     // The page may learn a cell's execution count later than the server reports its run.
     const unnamed = this.cells.slice(-Math.max(piece.cells.length, RETRIED_CELLS)).filter(use => !use.cell_id);
     unnamed.forEach(use => (use.cell_id = findCell(use) ?? null));
-    for (const use of [...unnamed, ...piece.cells]) {
-      if (use.cell_id) {
-        this.lastRuns.set(use.cell_id, use);
-      }
-    }
-    const endings = piece.events.filter(event => event.type !== 'failure');
-    this.forgetRunsBefore(Math.max(0, ...endings.map(event => event.time)));
-  }
-
-  /** What a cell took went with the process that ran it. */
-  private forgetRunsBefore(time: number): void {
-    for (const [cellId, use] of this.lastRuns) {
-      if (use.started < time) {
-        this.lastRuns.delete(cellId);
-      }
-    }
   }
 }
