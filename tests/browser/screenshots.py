@@ -13,9 +13,10 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import expect
 
-from support.browser import Lab, chromium, lab_server, write_settings
+from support.browser import Lab, button, chromium, lab_server, write_settings
 from support.kernel import IMPORT_HOLD
 from support.machine import Machine
+from support.notebooks import NO_COPYING
 
 IMAGES = Path(__file__).resolve().parents[2] / "docs" / "images"
 THEMES = {"dark": "JupyterLab Dark", "light": "JupyterLab Light"}
@@ -23,10 +24,12 @@ THEMES = {"dark": "JupyterLab Dark", "light": "JupyterLab Light"}
 FONTS = dict.fromkeys(("ui-font-family", "content-font-family"), "'Noto Sans', 'Noto Sans CJK JP', sans-serif")
 TRAINING = (
     "%load_ext nbgpu\n%xmode Minimal\nimport torch\nfrom torch import nn",
-    "model = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(12))).cuda()",
+    "model = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(16))).cuda().eval()",
     "features = torch.empty(65_536, 4096, device='cuda')",
-    "model.eval()\nfor batch in features.split(24_000):\n    score = model(batch).mean().item()",
+    "for batch in features.split(32_768):\n    score = model(batch).mean().item()\nprint('scored', len(features))",
 )
+SWEEP = "%load_ext nbgpu\nimport torch\ntable = torch.empty(600 << 20, dtype=torch.uint8, device='cuda')"
+FIT = "%%gpu_fit\nmodel(features).mean().backward()"
 CRASH = "import ctypes\nctypes.string_at(0)  # a bug in native code"
 
 
@@ -46,7 +49,7 @@ def save_in_each_theme(lab, folder, **targets):
 
 def start_lab(machine, browser):
     write_settings(machine, "@jupyterlab/apputils-extension:themes", overrides=FONTS)
-    server = lab_server(machine, env={"TORCH_CPP_LOG_LEVEL": "ERROR"})
+    server = lab_server(machine, env={"TORCH_CPP_LOG_LEVEL": "ERROR", **NO_COPYING})
     write_settings(machine, "nbgpu:plugin", notify=False)
     lab = Lab(browser, server, viewport={"width": 1180, "height": 800}, device_scale_factor=1.5)
     lab.command("application:toggle-left-area")
@@ -56,8 +59,8 @@ def start_lab(machine, browser):
 
 
 def take_pictures(lab, folder):
-    lab.server.notebook("sweep.ipynb").ok(f"{IMPORT_HOLD}; hold(1962)")
-    lab.neighbour(914)
+    lab.server.notebook("sweep.ipynb", "torch").ok(f"{SWEEP}\n%gpu_park")
+    lab.neighbour(402)
     lab.neighbour(500, device=1)
     spec = lab.machine.kernelspecs / lab.machine.add_kernelspec("torch") / "kernel.json"
     spec.write_text(json.dumps({**json.loads(spec.read_text()), "display_name": "Python 3"}))
@@ -68,11 +71,25 @@ def take_pictures(lab, folder):
         lab.run(index)
     finding = lab.notebook.locator(".nbgpu-finding")
     expect(finding).to_be_visible()
+    lab.page.set_viewport_size({"width": 1180, "height": 1200})
+    save_in_each_theme(lab, folder, finding=finding)
+
+    button(finding, "Insert the fix").first.click()
+    expect(lab.cell(len(TRAINING) + 1)).to_be_visible()
+    expect(lab.run(len(TRAINING), len(TRAINING) + 1)).to_contain_text("scored 65536")
+    bar = lab.current.get_by_role("group", name="What holds its memory")
+    expect(bar).to_contain_text("As of its last idle moment")
+    bar.get_by_role("button", name="data").click()
     lab.page.wait_for_timeout(3000)
-    lab.page.set_viewport_size({"width": 1180, "height": 1020})
-    finding.scroll_into_view_if_needed()
+    lab.cell(len(TRAINING) - 1).evaluate("cell => cell.scrollIntoView()")
+    lab.page.mouse.move(0, 0)
     save(lab.page, folder / "overview.png")
-    save_in_each_theme(lab, folder, panel=lab.panel, finding=finding)
+    save_in_each_theme(lab, folder, panel=lab.panel)
+
+    lab.page.evaluate(
+        "source => void jupyterapp.shell.currentWidget.model.sharedModel.addCell({cell_type: 'code', source})", FIT
+    )
+    save_in_each_theme(lab, folder, estimate=lab.run(len(TRAINING) + 2).locator(".nbgpu-estimate"))
 
     lab.open("native.ipynb", "%load_ext nbgpu", f"{IMPORT_HOLD}; hold(914);", CRASH)
     lab.run(0, 1)

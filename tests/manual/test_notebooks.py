@@ -33,10 +33,15 @@ def findings(results):
 
 
 def test_the_tour(machine):
-    results = run_notebook(machine.kernel("tf2", load=False), "tour.ipynb")
-    assert findings(results) == [("gpu_oom", "over_limit")]
+    kernel = machine.kernel("tf2", load=False)
+    results = run_notebook(kernel, "tour.ipynb")
     assert any("on the GPU" in result.stdout for result in results)
-    assert any("weights" in result.stdout and "400 MiB" in result.stdout for result in results)
+    assert any("table" in result.stdout and "1.2 GiB" in result.stdout for result in results)
+
+    (finding,) = (finding for result in results for finding in result.findings)
+    assert (finding["kind"], finding["pattern"]) == ("gpu_oom", "second_copy")
+    assert ("data", ["table"]) in [(row["category"], row["names"]) for row in finding["held"]]
+    assert [kernel.ok(cell).stdout for cell in finding["actions"][0]["cells"]][-1] == "It passed.\n"
 
 
 @pytest.mark.parametrize("environment", [None, "tf2"], ids=["no TensorFlow", "TensorFlow"])
