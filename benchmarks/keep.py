@@ -122,7 +122,8 @@ def main():
     print(f"\n1,000 variables take {few:.2f} s, and 10,000 take {many:.2f} s.")
     print(
         f"Under {MOST_EXTRA_RAM:.0%} more RAM and at most {MOST_TIME} times the pickle's time for arrays, "
-        f"{MOST_TIME_FOR_SMALL_OBJECTS} times for small objects, and linear in variables: {'yes' if all_hold else 'NO'}."
+        f"{MOST_TIME_FOR_SMALL_OBJECTS} times for small objects, and linear in variables: "
+        f"{'yes' if all_hold else 'NO'}."
     )
     return 0 if all_hold else 1
 

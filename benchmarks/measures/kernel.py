@@ -10,10 +10,12 @@ import psutil
 from benchmarks.measures.contenders import lend, swapping_parts, switch, using_the_gpu
 from benchmarks.measures.sampling import cpu_seconds, helpers_of, interleaved, median_ratio, medians, wakings
 from benchmarks.measures.table import Row
+from nbgpu.runtime.memory.usage import TRUSTED_SECONDS
 from support import environments
 
-#: nbgpu can tell that the first cannot reach the GPU. The second stands for every other cell.
-LITERAL, CALL = "x = 1", "x = abs(1)"
+TRIVIAL, ALLOCATING = "x = 1", "kept = hold(2)"
+#: Longer than nbgpu trusts a reading for.
+PAUSE_SECONDS = TRUSTED_SECONDS + 0.05
 REAL_CALL_MS, SLOW_CALL_MS = 10, 20
 BACKING_OFF_SECONDS = 2
 SPIKE = "import time; time.sleep({delay}); spike = hold(2000); time.sleep(0.1); free(spike)"
@@ -49,21 +51,21 @@ def _ratio_row(label, readings, most):
     return Row(label, figure, beside, f"at most {most} times", ratio <= most)
 
 
-def _trivial_cells(pair, label, cells, repeats, pause=0, code=LITERAL):
+def _trivial_cells(pair, label, cells, repeats, pause=0):
     def cpu_seconds_as(parts):
         pids = {name: _pids_of(kernel) for name, kernel in parts.items()}
         before = {name: cpu_seconds(*pids[name]) for name in parts}
         for number in range(cells):
             time.sleep(pause)
             for name in sorted(parts, reverse=number % 2):  # the first after a pause meets colder caches
-                parts[name].ok(code)
+                parts[name].ok(TRIVIAL)
         time.sleep(0.1)  # what a cell leaves to other threads counts too
         return {name: (cpu_seconds(*pids[name]) - before[name]) / cells for name in parts}
 
-    return _ratio_row(f"Kernel CPU for `{code}`{label}", _in_pairs(pair, cpu_seconds_as, repeats), 1.1)
+    return _ratio_row(f"Kernel CPU for `{TRIVIAL}`{label}", _in_pairs(pair, cpu_seconds_as, repeats), 1.1)
 
 
-def _replies(pair, label, cells, repeats, pause=0, code=LITERAL):
+def _replies(pair, label, cells, repeats, pause=0, code=TRIVIAL):
     def seconds_to_reply(kernel):
         time.sleep(pause)
         began = time.perf_counter()
@@ -74,7 +76,8 @@ def _replies(pair, label, cells, repeats, pause=0, code=LITERAL):
         # In runs, or one kernel's cell would give the other's driver time to answer.
         return {name: mean(seconds_to_reply(kernel) for _ in range(cells)) for name, kernel in parts.items()}
 
-    label = f"From sending `{code}` to its reply, {REAL_CALL_MS} ms driver calls{label}"
+    cell = f"`{code}`" if code == TRIVIAL else "a cell that allocates"
+    label = f"From sending {cell} to its reply, {REAL_CALL_MS} ms driver calls{label}"
     return _ratio_row(label, _in_pairs(pair, seconds_as, repeats), 1.2)
 
 
@@ -94,18 +97,17 @@ def reply(machine, effort):
     """How long a trivial cell takes when the driver is slow: one after another, and after a pause."""
     pair = [using_the_gpu(machine.kernel(load=False)) for _ in range(2)]
     machine.gpu.set_faults(delay_ms=REAL_CALL_MS)
-    for code in (LITERAL, CALL):
+    for code in (TRIVIAL, ALLOCATING):
         yield _replies(pair, "", effort.amount(20), effort.repeats(9), code=code)
-        yield _replies(pair, ", after a pause", 3, effort.repeats(5), pause=0.3, code=code)
+        yield _replies(pair, ", after a pause", 2, effort.repeats(5), pause=PAUSE_SECONDS, code=code)
 
 
 def trivial_cell(machine, effort):
     """Kernel CPU for a trivial cell: one after another, after a pause, and with a million live objects."""
     pair = [using_the_gpu(machine.kernel(load=False)) for _ in range(2)]
     cells, repeats = effort.amount(50), effort.repeats(5)
-    for code in (LITERAL, CALL):
-        yield _trivial_cells(pair, "", cells, repeats, code=code)
-        yield _trivial_cells(pair, ", after a pause", 4, repeats, pause=0.5, code=code)
+    yield _trivial_cells(pair, "", cells, repeats)
+    yield _trivial_cells(pair, ", after a pause", 4, repeats, pause=PAUSE_SECONDS)
     for kernel in pair:
         kernel.ok("objects = [[] for _ in range(1_000_000)]")
     yield _trivial_cells(pair, ", a million live objects", cells, repeats)
@@ -118,8 +120,7 @@ def with_tensorflow(machine, effort):
     for kernel in pair:
         kernel.ok("import tensorflow as tf; held = tf.zeros(1 << 24)")
         assert kernel.pid in machine.gpu.holders(), "TensorFlow did not find the card"
-    for code in (LITERAL, CALL):
-        yield _trivial_cells(pair, ", TensorFlow running", effort.amount(50), effort.repeats(5), code=code)
+    yield _trivial_cells(pair, ", TensorFlow running", effort.amount(50), effort.repeats(5))
     yield _sleeping_cell(pair[0], ", TensorFlow running", effort.amount(2), effort.repeats(3))
 
 

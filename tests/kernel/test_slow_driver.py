@@ -5,7 +5,7 @@ import time
 import pytest
 
 from nbgpu.journal import Store
-from nbgpu.runtime.memory.usage import FRESH_SECONDS
+from nbgpu.runtime.memory.usage import FRESH_SECONDS, SAMPLE_SECONDS
 from support.gpu import CONTEXT_MIB, MIB
 from support.kernel import IMPORT_HOLD
 from support.waiting import wait_for
@@ -17,7 +17,7 @@ WAITING = "while not os.path.exists('go'): {sleep}(0.02)\n    hold(500); open('d
 def slowed(machine, kernel):
     machine.gpu.set_faults(**SLOW)
     for _ in range(3):
-        kernel.ok("pass")
+        kernel.ok(f"__import__('time').sleep({SAMPLE_SECONDS})")  # long enough to be read
     return kernel
 
 
@@ -51,13 +51,13 @@ def hanging_after(machine, code):
     return f"{code}; open({str(machine.gpu.folder / 'faults')!r}, 'w').write('hang=1\\n');"
 
 
-def test_replies_come_while_the_driver_is_held_and_the_figures_follow(kernel, machine):
-    run_all(kernel, hanging_after(machine, "kept = hold(700)"), "x = 1", "rate = 3e-4  # tuned\nname = 'run'")
+def test_a_reply_comes_while_the_driver_is_held_and_the_figures_follow(kernel, machine):
+    kernel.ok(hanging_after(machine, "kept = hold(700)"))
     assert (journal(machine).state().cell, journal(machine).state().gpu_bytes) == (None, CONTEXT_MIB * MIB)
     machine.gpu.set_faults(**SLOW)
     wait_for(lambda: 700 * MIB in [use.gpu_delta_bytes for use in journal(machine).cells()], "the cell's record")
     assert journal(machine).state().gpu_bytes == (700 + CONTEXT_MIB) * MIB
-    assert changes_and_peaks(kernel, 3) == [(700, 700), (0, 700), (0, 700)]
+    assert changes_and_peaks(kernel, 1) == [(700, 700)]
 
 
 def test_a_driver_that_stays_hung_costs_only_the_figures(kernel, machine):
@@ -132,6 +132,18 @@ def test_after_a_pause_in_which_nothing_ran_a_cell_begins_with_no_call(kernel, m
         return kernel.eval(f"os.path.exists({log!r}) and len(open({log!r}).readlines())") == before
 
     wait_for(begins_with_no_call)
+
+
+def test_quick_cells_that_leave_the_gpu_alone_share_a_reading(kernel, machine):
+    machine.gpu.set_faults(log_calls=True, **SLOW)
+
+    def calls_for(cells):
+        before = len(machine.gpu.calls())
+        run_all(kernel, *cells)
+        last_cells(kernel, 1)
+        return len(machine.gpu.calls()) - before
+
+    wait_for(lambda: calls_for(["print(sorted('run'))"] * 20) < calls_for(["hold(2)"] * 20) / 2)
 
 
 def test_a_growing_cell_is_told_so_under_that_cell(kernel):

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from nbgpu.model import Device
@@ -48,6 +49,16 @@ def test_memory_is_charged_in_steps_of_2_mib_comes_back_when_freed_and_costs_no_
     assert processes.ram_bytes(kernel.pid) - ram < 64 * MIB
     kernel.ok("free(pointer)")
     assert card.charged_mib(kernel.pid, idle) == before
+
+
+def test_an_allocation_shows_in_the_size_of_the_address_space(card):
+    kernel = probing_kernel(card, holding_mib=2)
+    process = psutil.Process(kernel.pid)
+    before = process.memory_info().vms
+    kernel.ok("pointer = hold(256)")
+    holding = process.memory_info().vms
+    kernel.ok("free(pointer)")
+    assert min(holding - before, holding - process.memory_info().vms) > 200 * MIB
 
 
 def test_a_context_has_a_fixed_cost_above_what_counts_as_an_idle_card(card, note):

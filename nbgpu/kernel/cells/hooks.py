@@ -12,7 +12,6 @@ import time
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from nbgpu.kernel.cells.history import GROWING_RUNS, History, gpu_kept_bytes
-from nbgpu.kernel.cells.inert import is_inert
 from nbgpu.kernel.cells.running import RunningCell, is_ipythons
 from nbgpu.kernel.cells.unused_gpu import UnusedGpu
 from nbgpu.kernel.front_end import in_visible_cell
@@ -113,8 +112,7 @@ class Cells:
         cell = Cell(count if info.store_history else None, time.time(), getattr(info, "cell_id", None), first_lines)
         if self._last_words is not None:
             self._last_words.mark()
-        measurement = self._usage.prepare(is_cell=True, is_inert=is_inert(self._shell, source))
-        self._untidy = self.running = running = RunningCell(info, cell, measurement)
+        self._untidy = self.running = running = RunningCell(info, cell, self._usage.prepare(is_cell=True))
         self._usage.begin(running.measurement, cell)
         if "gpu_guard" in source and self._shell.displayhook.exec_result is None:
             from nbgpu.kernel.cells.shrink import Attempts, allow_repeating
@@ -183,10 +181,10 @@ class Cells:
         has_more_to_run = bool(self._request().get("user_expressions"))
         # A notice that the cell keeps growing belongs under it, so that run is waited for.
         needs_figures = not is_plain or self.history.may_begin_growing(running.cell.cell_id, running.info.raw_cell)
-        if needs_figures or has_more_to_run or not self._usage.can_end_later(running.measurement):
+        if needs_figures or has_more_to_run:
             self._measure_now(running, failed)
         else:
-            self._usage.end_later(running.measurement, running.cell, functools.partial(self._record, running))
+            self._usage.end_soon(running.measurement, running.cell, functools.partial(self._record, running))
         if has_more_to_run:
             self._usage.expect_change()
         notice = self._unused_gpu.notice(self._usage.frameworks.started)

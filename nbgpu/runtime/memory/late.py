@@ -18,10 +18,6 @@ class LateReading:
         self._lock = threading.RLock()
         self._wait: Callable[[], None] = lambda: None
 
-    @property
-    def has_arrived(self) -> bool:
-        return self._reading is not None
-
     def start(self, read: Callable[[], Reading]) -> None:
         self._wait = nvml.in_background(lambda: self._hand_out(read()))
 

@@ -23,10 +23,8 @@ class Reading:
 class Measurement:
     """From one reading to a later one, with the most that was seen in between."""
 
-    def __init__(self, start: Reading, is_inert: bool = False) -> None:
+    def __init__(self, start: Reading) -> None:
         self.start = start
-        #: Its cell cannot reach the GPU, so one reading of that serves for both ends.
-        self.is_inert = is_inert
         self.began = time.monotonic()
         self.gpu_peak, self.ram_peak = start.gpu, start.ram
         #: The most that was seen live in each pool, by framework and card.
@@ -54,8 +52,6 @@ class Measurement:
         self.gpu_peak, self.ram_peak = _larger(self.gpu_peak, gpu), _larger(self.ram_peak, ram)
 
     def result(self, cell: Cell, end: Reading, failed: bool) -> CellUse:
-        if self.is_inert:
-            self.start = Reading(end.gpu, self.start.ram, end.pools)
         self.include_reading(end)
         if end.gpu is not None and end.pools:
             self.include(end.gpu + _returned_since_peak(self.start.pools, end.pools), None)

@@ -30,6 +30,8 @@ REST_FACTOR = 60
 JOURNAL_SECONDS = 0.5
 #: A reading this fresh also serves as the start of the next cell, which halves the cost of Run All.
 FRESH_SECONDS = 0.25
+#: A brief cell that shows no sign of using the GPU is read only if the driver has not been for this long.
+TRUSTED_SECONDS = 1.0
 #: A driver that takes longer over a reading is not waited for at a cell's end.
 QUICK_SECONDS = 0.001
 #: The server samples about once a second, so a shorter cell has no peak of the server's.
@@ -65,23 +67,18 @@ class Usage:
         self._is_parked = self._is_stopped = False
         self._sampling = threading.Lock()
 
-    def prepare(self, is_cell: bool = False, is_inert: bool = False) -> Measurement:
+    def prepare(self, is_cell: bool = False) -> Measurement:
         """Apart from `begin`, so that whoever an interrupt stops in there already has something to `abandon`."""
-        if is_inert:
-            return Measurement(Reading(None, self._ram.read(), ()), is_inert)
         self.settle()
+        last, ram = self._last, self._ram.read()
         # Where shares are inferred, what came since the last cell must be booked as other processes'.
-        if is_cell and self._last is not None and not accounts.inferred_shares():
-            last, ram = self._last, self._ram.read()
-            if self._last_still_holds():
-                return Measurement(Reading(last.gpu, ram, last.pools))
-        return Measurement(self._timed_read())
+        can_reuse = is_cell and not accounts.inferred_shares()
+        if can_reuse and last and (time.monotonic() - self._held_at < FRESH_SECONDS or self._stillness.has_lasted()):
+            return Measurement(Reading(last.gpu, ram, last.pools))
+        return Measurement(self._timed_read(ram))
 
     def begin(self, measurement: Measurement, cell: Cell | None = None) -> None:
         """With a cell, the journal says that it is running."""
-        if measurement.is_inert:
-            self._journal.update_state(cell=cell)
-            return
         if cell is not None:
             accounts.is_idle = False
             self._write_state(measurement.start, cell=cell)
@@ -100,27 +97,31 @@ class Usage:
     def end(self, measurement: Measurement, cell: Cell, failed: bool) -> CellUse:
         self.settle()
         self._close(measurement, cell)
-        return measurement.result(cell, self._timed_read(), failed)
+        return measurement.result(cell, self._timed_read(self._ram.read()), failed)
 
-    def can_end_later(self, measurement: Measurement) -> bool:
-        return measurement.is_inert or min(self._driver_seconds) > QUICK_SECONDS
-
-    def end_later(self, measurement: Measurement, cell: Cell, take: Callable[[CellUse], None]) -> None:
-        """Ends a cell that passed without waiting for the driver. `take` may be called later, from its thread."""
+    def end_soon(self, measurement: Measurement, cell: Cell, take: Callable[[CellUse], None]) -> None:
+        """Ends a cell that passed without waiting for a slow driver. `take` may be called later, from its thread."""
+        self.settle()
         self._close(measurement, cell)
-        ended, ram, late = time.monotonic(), self._ram.read(), self._late
-        self._journal.update_state(cell=None, finished=time.time(), ram_bytes=ram)
+        ended, ram, last = time.monotonic(), self._ram.read(), self._last
 
         def conclude(reading: Reading) -> None:
             with self._voice.contain_faults("measure this cell"):
                 take(measurement.result(cell, Reading(reading.gpu, ram, reading.pools, ended), failed=False))
 
-        if not measurement.is_inert or not ((late and not late.has_arrived) or self._last_still_holds()):
-            late = self._read_later(ram)
-        if late is not None:
-            late.then(conclude)
-        elif self._last is not None:
-            conclude(self._last)
+        if last is not None and self._has_stood_still(measurement, last, ended):
+            self._journal.update_state(cell=None, finished=time.time(), ram_bytes=ram)
+            self._held_at, accounts.is_idle = ended, True
+            conclude(last)
+        elif min(self._driver_seconds) > QUICK_SECONDS:
+            self._journal.update_state(cell=None, finished=time.time(), ram_bytes=ram)
+            self._read_later(ram).then(conclude)
+        else:
+            try:
+                reading = self._timed_read(ram)
+            finally:
+                self.write_idle()
+            conclude(reading)
 
     def settle(self) -> None:
         """Call it before anything that can change GPU memory, or the last cell would be charged for that."""
@@ -147,7 +148,7 @@ class Usage:
         return {**measurement.most_in_use, **measurement.stalled_in_use} if measurement else {}
 
     def write_idle(self) -> None:
-        self._write_state(self._last or self._timed_read(), cell=None, finished=time.time())
+        self._write_state(self._last or self._timed_read(self._ram.read()), cell=None, finished=time.time())
         accounts.is_idle = True
 
     def stop(self) -> None:
@@ -163,14 +164,9 @@ class Usage:
             if peak is not None and peak.cell_started == cell.started:
                 measurement.include(peak.gpu_bytes, peak.ram_bytes)
 
-    def _last_still_holds(self) -> bool:
-        now = time.monotonic()
-        if now - self._held_at < FRESH_SECONDS:
-            return True
-        if self._last is None or self._last.gpu is None or not self._stillness.has_lasted():
-            return False
-        self._held_at = now
-        return True
+    def _has_stood_still(self, measurement: Measurement, last: Reading, now: float) -> bool:
+        is_recent = now - measurement.began < SAMPLE_SECONDS and now - last.time < TRUSTED_SECONDS
+        return is_recent and not accounts.inferred_shares() and self._stillness.has_lasted()
 
     def _read(self) -> Reading:
         return self._reading_of(self.meter.read(), self.frameworks.counted_pools(), self._ram.read())
@@ -182,10 +178,10 @@ class Usage:
             gpu = sum(held) if held else None
         return Reading(gpu, ram, pools)
 
-    def _timed_read(self) -> Reading:
+    def _timed_read(self, ram: int | None) -> Reading:
         began, busy = time.monotonic(), nvml.busy_seconds()
         gpu, counted = self.meter.read(), self.frameworks.counted_pools()
-        self._last = reading = self._reading_of(gpu, counted, self._ram.read())
+        self._last = reading = self._reading_of(gpu, counted, ram)
         self._held_at = reading.time
         self._costs.append(reading.time - began)
         self._driver_seconds.append(nvml.busy_seconds() - busy)
@@ -197,7 +193,6 @@ class Usage:
 
     def _read_later(self, ram: int | None) -> LateReading:
         """The counters are read here and now: some answer only on the user's thread."""
-        self.settle()
         counted = self.frameworks.counted_pools()
         self._stillness.mark(counted)
 
