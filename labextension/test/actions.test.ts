@@ -137,7 +137,7 @@ test('the code of a refusal offers to keep a part, whatever its words', async ()
 test('any other refusal stops the restart, whatever its words', async () => {
   const page = await openPage({ '%gpu_keep': refusal('/scratch/--force is full.') });
   await page.commands.execute(CommandIDs.restartKeep);
-  assert.deepEqual(page.outcome(), { text: 'Not restarted. /scratch/--force is full.', failed: true });
+  assert.deepEqual(page.outcome(), { text: 'Not restarted. /scratch/--force is full.', failed: true, lasting: true });
   assert.deepEqual(page.server.restarts, []);
 });
 

@@ -55,7 +55,7 @@ def as_html(rows: Sequence[Held]) -> str:
     )
     legend = "".join(
         f'<span style="display:inline-block;margin-right:1.2em"><span style="color:{_STYLES[row.category].colour}">'
-        f"&#9632;</span> {format_bytes(row.bytes)} {escape.as_html(_caption(row))}</span> "
+        f"&#9632;</span> <b>{format_bytes(row.bytes)}</b> {escape.as_html(_caption(row))}</span> "
         for row in _in_legend(rows)
     )
     return (

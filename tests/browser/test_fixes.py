@@ -1,4 +1,4 @@
-"""The bar, the difference and "Insert the fix", on the page."""
+"""The bar, the difference, "Insert the fix" and an estimate, on the page."""
 
 import re
 
@@ -46,7 +46,7 @@ def test_the_panel_has_the_bar_of_the_last_idle_moment_and_a_part_lists_its_vari
     lab.run(0)
     bar = lab.current.get_by_role("group", name="What holds its memory")
     expect(bar.get_by_role("button")).to_have_text(["data1.5 GiB", "context and other libraries110 MiB"])
-    expect(bar).to_contain_text("As of its last idle moment")
+    expect(bar).to_contain_text("when last idle")
 
     bar.locator('.nbgpu-held-bar [data-category="data"]').click()
     listed = bar.locator(".nbgpu-names .nbgpu-line")
@@ -54,7 +54,7 @@ def test_the_panel_has_the_bar_of_the_last_idle_moment_and_a_part_lists_its_vari
     assert lab.accessibility_faults() == []
 
     lab.start(1)
-    expect(bar).to_contain_text(re.compile(r"When last idle, \d+ s ago"))
+    expect(bar).to_contain_text(re.compile(r"when idle, \d+ s ago"))
     expect(listed).to_have_count(5)
     (lab.machine.work / "go on").touch()
     expect(listed).to_have_count(4)
@@ -63,3 +63,20 @@ def test_the_panel_has_the_bar_of_the_last_idle_moment_and_a_part_lists_its_vari
 
     lab.restart_as_jupyterlab_does()
     expect(bar).to_have_count(0)
+
+
+def test_a_fix_and_an_estimate_take_each_themes_colours(lab):
+    make = "table = torch.empty(5000 << 20, dtype=torch.uint8, device='cuda')"
+    fit = "%%gpu_fit\ntable.clone()"
+    lab.open("looks.ipynb", f"%load_ext nbgpu\n%xmode Minimal\nimport torch\n{make}", fit, make, environment="torch")
+    estimate, finding = lab.run(0, 1).locator(".nbgpu-estimate"), lab.run(2).locator(".nbgpu-finding")
+    expect(estimate).to_contain_text("It does not fit")
+    expect(button(finding, "Insert the fix")).to_be_visible()
+
+    for theme in ("JupyterLab Dark", "JupyterLab Light"):
+        lab.set_theme(theme)
+        for name in ("color", "background-color", "border-left-color"):
+            expect(estimate).to_have_css(
+                name, finding.evaluate("(it, name) => getComputedStyle(it).getPropertyValue(name)", name)
+            )
+        assert lab.accessibility_faults() == [], theme

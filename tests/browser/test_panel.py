@@ -115,6 +115,7 @@ def test_settings_reach_the_kernel_and_bad_ones_change_nothing(lab):
 
     limit.fill("１,５ gb")
     lab.current.get_by_label("Device").select_option("1")
+    expect(lab.current.get_by_label("Growth")).to_be_checked()  # the page hears of the settings after the server
     lab.current.get_by_label("Growth").uncheck()
     apply.click()
     expect(lab.current.locator(".nbgpu-facts")).to_contain_text("Limit1.5 GiB")

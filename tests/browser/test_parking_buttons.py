@@ -22,12 +22,13 @@ def test_a_closed_notebook_and_the_current_one_are_parked_and_stay_so(lab):
     mine = lab.open("mine.ipynb", START, MORE, "table.device", environment="torch")
     finding = lab.run(0, 1).locator(".nbgpu-finding")
 
+    expect(finding.get_by_role("button", name=re.compile(r" it\b"))).to_have_text(["Park it", "Shut it down"])
     button(finding, "Shut it down").click()
     expect(lab.dialog).to_contain_text("Shut down idle.ipynb?")
     button(lab.dialog, "Cancel").click()
     button(finding, "Park it").click()
     expect(row.get_by_role("status")).to_contain_text("Parked 300 MiB in RAM.")
-    expect(row).to_contain_text(re.compile("parked.*300 MiB waits in RAM"))
+    expect(row).to_contain_text("300 MiB parked")
     expect(button(finding, "Park it")).to_be_disabled()
     assert lab.machine.gpu.holders()[idle_pid] == CONTEXT_MIB
     expect(lab.output(1)).to_have_text(re.compile("'made'"))

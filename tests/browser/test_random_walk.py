@@ -83,6 +83,10 @@ class Walk:
         self.lab.current.get_by_role("status").get_by_text(f"limit {format_bytes(mib * MIB)}").wait_for()
         self.listing.discard(self._pid())
 
+    def slow_down_the_driver(self):
+        """To a real one's pace, at which a cell's figures come after its reply."""
+        self.lab.machine.gpu.set_faults(delay_ms=10)
+
     def rename(self):
         old, new = self.random.choice(self.paths), self._new_name()
         self.lab.rename(old, new)
@@ -197,6 +201,7 @@ def test_the_panel_agrees_with_the_driver_and_the_kernel_after_every_step(lab):
     steps = ["open", "rename", "restart", "restart_as_jupyterlab_does", "list_variables", "close"] * 2
     steps += ["run"] * 9 + ["limit", "reload", "shut_down"]
     walk.random.shuffle(steps)
+    steps.insert(len(steps) // 2, "slow_down_the_driver")
     done = []
     for step in ["open", "run", *steps]:
         done.append(step)

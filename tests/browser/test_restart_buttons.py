@@ -194,9 +194,10 @@ def test_a_cell_run_while_saving_or_restarting_is_not_lost(lab):
     lab.start(1)
     expect(lab.cell(1).locator(".jp-InputPrompt")).to_contain_text("*")
     (lab.machine.work / "open saving").touch()
-    expect(status).to_contain_text("Not restarted. A cell was run while saving")
     wait_for(lambda: lab.execution_counts()[1] and lab.kernel(kernel_id)["cell"] is None, "the cell to end")
     lab.wait_until_idle()
+    expect(status).to_contain_text("Not restarted. A cell was run while saving")
+    expect(button(status, "Dismiss")).to_be_visible()
 
     address = "**/nbgpu/api/**/restart*"
     lab.page.route(address, lambda route: held.append(route) if route.request.method == "POST" else route.continue_())
@@ -212,13 +213,23 @@ def test_a_cell_run_while_saving_or_restarting_is_not_lost(lab):
 
 
 @pytest.mark.slow
-def test_keeping_variables_puts_a_model_back_on_the_card(lab):
+def test_keeping_variables_puts_back_on_the_card_what_fits(lab):
     make = "%load_ext nbgpu\nimport torch\nmodel = torch.nn.Linear(2, 2).cuda()"
-    lab.open("model.ipynb", make, "model(torch.ones(2).cuda()).device", environment="torch")
+    table = "table = torch.empty(200 << 20, dtype=torch.uint8, device='cuda')"
+    step = "model(torch.ones(2).cuda()).device"
+    lab.open("model.ipynb", make, step, table, "table.device", environment="torch")
     lab.run(0)
+    status = lab.current.get_by_role("status")
     button(lab.current, "Restart, keep variables").click()
-    expect(lab.current.get_by_role("status")).to_contain_text("Back on the GPU: model.")
+    expect(status).to_contain_text("Back on the GPU: model.")
     expect(lab.output(1)).to_contain_text("cuda")
+
+    lab.run(2)
+    lab.machine.gpu.set_cards(1, mib=CONTEXT_MIB + 150, reserved_mib=0)
+    button(lab.current, "Restart, keep variables").click()
+    expect(lab.toasts.filter(has_text="not everything is back")).to_have_count(1)
+    expect(lab.output(3)).to_contain_text("cpu")
+    expect(status).to_contain_text("once it can, run: %gpu_restore --gpu table")
 
 
 @pytest.mark.parametrize(("name", "module"), [("no nbgpu", "None"), ("only a namesake", "type(sys)('nbgpu')")])

@@ -18,7 +18,7 @@ from support.waiting import PATIENCE_SECONDS, wait_for
 
 LABEXTENSION = Path(__file__).resolve().parents[2] / "labextension"
 AXE = LABEXTENSION / "node_modules" / "axe-core" / "axe.min.js"
-OUR_ELEMENTS = ".nbgpu, .nbgpu-badge, .nbgpu-dialog"
+OUR_ELEMENTS = ".nbgpu, .nbgpu-badge, .nbgpu-dialog, .nbgpu-estimate"
 LOAD_AND_HOLD = f"%load_ext nbgpu\n{IMPORT_HOLD}"
 RESTART = "Restart (variables are lost)"
 #: Runs if a page takes it for HTML.

@@ -20,7 +20,7 @@ import {
   runMagic
 } from './magics';
 import { describeRestart, restartThrough } from './restart';
-import { Progress, Result, runTask, Task } from './task';
+import { LastingError, Progress, Result, runTask, Task } from './task';
 
 /** What the commands do to a kernel. Nothing here runs but on the user's request. */
 export class Actions {
@@ -177,15 +177,17 @@ export class Actions {
     if (!kernel.run_id) {
       await this.load(kernel);
     }
-    try {
-      return await this.save(kernel, '%gpu_keep', progress);
-    } catch (error) {
-      if (!(error instanceof MagicError && error.facts.refusal === 'needs_force')) {
-        throw new Error(trans.__('Not restarted. %1', messageOf(error)), { cause: error });
-      }
-      const isWanted = await confirmPartialKeep(error.facts.losses ?? error.message);
-      return isWanted ? this.save(kernel, '%gpu_keep --force', progress) : null;
-    }
+    return this.save(kernel, '%gpu_keep', progress)
+      .catch(async error => {
+        if (!(error instanceof MagicError && error.facts.refusal === 'needs_force')) {
+          throw error;
+        }
+        const isWanted = await confirmPartialKeep(error.facts.losses ?? error.message);
+        return isWanted ? this.save(kernel, '%gpu_keep --force', progress) : null;
+      })
+      .catch(error => {
+        throw new LastingError(trans.__('Not restarted. %1', messageOf(error)), { cause: error });
+      });
   }
 
   private async save(kernel: Kernel, magic: Magic, progress: Progress): Promise<Printed> {

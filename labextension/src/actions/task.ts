@@ -19,6 +19,9 @@ export interface Result extends Pick<Work, 'finding' | 'holdings' | 'restarted'>
   offer?: CommandID;
 }
 
+/** The panel shows it until dismissed, since a cell that is already queued would clear it unread. */
+export class LastingError extends Error {}
+
 export type Progress = (text: string) => void;
 export type Task = (progress: Progress) => Promise<Result>;
 
@@ -26,7 +29,7 @@ export type Task = (progress: Progress) => Promise<Result>;
 export async function runTask(model: Model, kernel: Kernel, task: Task, quiet = false): Promise<boolean> {
   const toast = quiet ? null : new Toast(kernel);
   let result: Result;
-  let failed = false;
+  let [failed, lasting] = [false, false];
   try {
     result = await task(progress => {
       model.setWork(kernel.id, { progress });
@@ -34,10 +37,14 @@ export async function runTask(model: Model, kernel: Kernel, task: Task, quiet = 
     });
   } catch (error) {
     result = { text: messageOf(error) };
-    failed = true;
+    [failed, lasting] = [true, error instanceof LastingError];
   }
   const { text, warning, headline, offer, ...details } = result;
-  const manner = headline ? { failed: Boolean(warning), lasting: true } : offer ? { failed: true, offer } : { failed };
+  const manner = headline
+    ? { failed: Boolean(warning), lasting: true }
+    : offer
+      ? { failed: true, offer }
+      : { failed, ...(lasting && { lasting }) };
   model.setWork(kernel.id, { ...details, outcome: text ? { text, ...manner } : undefined });
   model.hurry();
   toast?.show(headline ?? text, failed ? 'error' : warning ? 'warning' : 'success');

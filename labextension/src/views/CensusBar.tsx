@@ -21,19 +21,18 @@ export function CensusBar({ census, kernel, now }: { census: Census; kernel: Ker
   }
   const toggle = (category: string) => setChosen(category === chosen ? null : category);
   const isPast = kernel.state !== 'idle' || (kernel.idle_since ?? 0) > census.time;
+  const moment = isPast ? trans.__('when idle, %1 ago', formatDuration(now - census.time)) : trans.__('when last idle');
   return (
     <div className="nbgpu-held nbgpu-census" role="group" aria-label={trans.__('What holds its memory')}>
       <div className="nbgpu-quiet">
-        {isPast
-          ? trans.__('When last idle, %1 ago', formatDuration(now - census.time))
-          : trans.__('As of its last idle moment')}
+        <Line name={trans.__('What holds it')} figure={moment} />
       </div>
       <div className="nbgpu-held-bar" aria-hidden="true">
         {parts.map(({ category, bytes }) => (
           <span
             key={category}
             data-category={category}
-            className={chosen && chosen !== category ? 'nbgpu-mod-faded' : undefined}
+            className={chosen && chosen !== category ? 'nbgpu-mod-thin' : undefined}
             style={{ width: `${percent(bytes, total)}%` }}
             title={`${categoryName(category)}: ${formatBytes(bytes)}`}
             onClick={() => toggle(category)}

@@ -2,7 +2,7 @@ import React from 'react';
 import { hasParts } from '../actions/census';
 import { cellLabel, describeUse, GPU_WORTH_SHOWING, RAM_WORTH_SHOWING } from '../cellUse';
 import { CommandIDs } from '../commandIds';
-import { formatBytes, formatChange, formatDuration, kernelName } from '../format';
+import { formatBytes, formatChange, formatDuration, joinParts, kernelName } from '../format';
 import { CellUse, Finding, Holdings, Kernel, Snapshot } from '../records';
 import { trans } from '../translation';
 import { CensusBar } from './CensusBar';
@@ -60,11 +60,8 @@ export function CurrentNotebook({ kernel, snapshot }: Props) {
           <CommandButton command={CommandIDs.park} args={args} look="link" />
         </div>
       )}
-      {life?.census && model.preferences.showParts && hasParts(kernel) && (
-        <CensusBar census={life.census} kernel={kernel} now={snapshot.time} />
-      )}
       <WorkStatus kernelId={kernel.id} />
-      {kernel.parked_bytes > 0 && (
+      {kernel.parked_bytes > 0 && !work.outcome && (
         <div className="nbgpu-quiet">
           {trans.__(
             '%1 waits in RAM, and goes back to the GPU before the next cell.',
@@ -75,6 +72,9 @@ export function CurrentNotebook({ kernel, snapshot }: Props) {
       {work.holdings && <Variables {...work.holdings} />}
       {work.finding && (
         <FindingView finding={work.finding} kernelId={work.finding.run_id === kernel.run_id ? kernel.id : null} />
+      )}
+      {life?.census && model.preferences.showParts && hasParts(kernel) && (
+        <CensusBar census={life.census} kernel={kernel} now={snapshot.time} />
       )}
       {kernel.problem && <Notice warn>{kernel.problem}</Notice>}
       {caveat && <div className="nbgpu-quiet">{caveat}</div>}
@@ -92,7 +92,7 @@ export function CurrentNotebook({ kernel, snapshot }: Props) {
 export function State({ kernel, now }: { kernel: Kernel; now: number }) {
   return (
     <span className={kernel.state === 'idle' ? 'nbgpu-state' : 'nbgpu-state nbgpu-mod-busy'}>
-      {stateOf(kernel, now)}
+      {joinParts([kernel.parked_bytes > 0 && trans.__('parked'), stateOf(kernel, now)])}
     </span>
   );
 }

@@ -41,11 +41,10 @@ function NotebookRow({ kernel, snapshot }: { kernel: Kernel; snapshot: Snapshot 
   const hasGpu = snapshot.devices.length > 0;
   const details = joinParts([
     kernel.death && trans.__('died'),
+    kernel.parked_bytes > 0 && trans.__('%1 parked', formatBytes(kernel.parked_bytes)),
     stateOf(kernel, snapshot.time),
     placeOf(kernel, snapshot),
-    kernel.parked_bytes
-      ? trans.__('%1 waits in RAM', formatBytes(kernel.parked_bytes))
-      : inUse && trans.__('%1 in use', inUse),
+    !kernel.parked_bytes && inUse && trans.__('%1 in use', inUse),
     kernel.gpu_source === 'framework' && trans.__('by its own count'),
     hasGpu && !kernel.remote && ram
   ]);

@@ -1,4 +1,4 @@
-import { deviceName, formatBytes, formatDuration, joinParts } from '../format';
+import { deviceName, formatBytes, formatDuration } from '../format';
 import { devicesOf, sum } from '../holders';
 import { Kernel, Settings, Snapshot } from '../records';
 import { trans } from '../translation';
@@ -12,7 +12,7 @@ export function stateOf(kernel: Kernel, now: number): string {
     ['restarting', trans.__('restarting')],
     ['dead', trans.__('dead')]
   ]);
-  return joinParts([kernel.parked_bytes > 0 && trans.__('parked'), states.get(kernel.state)]);
+  return states.get(kernel.state) ?? '';
 }
 
 export function placeOf(kernel: Kernel, snapshot: Snapshot): string {
