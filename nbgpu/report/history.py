@@ -58,8 +58,8 @@ def as_html(cells: Sequence[CellUse]) -> str:
     head += "".join(f"<td {left}><b>{name}</b></td>" for name in (title, "Code"))
     rows = "".join(
         "<tr>"
-        + "".join(f"<td>{figure}</td>" for figure in row)
-        + f'<td><div style="width:8em"><div style="width:{share:.0%};height:.8em;background:#2196f3"></div></div></td>'
+        + "".join(f'<td style="white-space:nowrap">{figure}</td>' for figure in row)
+        + f'<td><div style="width:5em"><div style="width:{share:.0%};height:.8em;background:#2196f3"></div></div></td>'
         + f"<td {left}><code>{escape.as_html(use.first_line[:_CODE_CHARACTERS])}</code> <b>{_remark(use)}</b></td></tr>"
         for use, share, row in zip(shown, shares, figures)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Callable
 
 from jupyter_server.extension.application import ExtensionApp
@@ -71,7 +72,8 @@ class Nbgpu(ExtensionApp):
     async def stop_extension(self) -> None:
         self.kernels.on_exit = lambda kernel, launch: None
         self._background.cancel()
-        REGISTRY.unregister(self._collector)
+        with contextlib.suppress(KeyError):  # Jupyter stops its extensions once for each signal
+            REGISTRY.unregister(self._collector)
 
     def _start_sampling(self) -> None:
         self._background.start(self.sampler.run(), "keep watch")

@@ -9,7 +9,7 @@ import pytest
 from support.gpu import MIB
 from support.kernel import IMPORT_HOLD
 from support.server import Server, is_running
-from support.waiting import wait_for
+from support.waiting import PATIENCE_SECONDS, wait_for
 
 #: Keeps a kernel from starting while there is a file `hold up`.
 HELD_UP = ("sh", "-c", 'while [ -e "hold up" ]; do touch waiting; sleep 0.05; done; exec "$@"', "sh")
@@ -97,7 +97,7 @@ def test_a_kernel_restarts_in_its_notebooks_present_folder(server):
     [("shut down", 500, "The kernel was shut down"), ("stop", 503, "The server is stopping")],
 )
 def test_a_restart_that_is_cut_short_says_by_what(server, ending, status, words):
-    """The second stops the file's server, so it comes last."""
+    """The second stops the file's server, so no later test may use that."""
     work = server.machine.work
     kernel = server.notebook(f"{ending}.ipynb", spec=server.machine.add_kernelspec(wrapper=HELD_UP))
     (work / "hold up").touch()
@@ -115,3 +115,14 @@ def test_a_restart_that_is_cut_short_says_by_what(server, ending, status, words)
     wait_for(lambda: not any(map(is_running, pids)), "the new process to end")
     for name in ("hold up", "waiting"):
         (work / name).unlink()
+
+
+def test_a_server_that_is_told_twice_to_stop_logs_no_error_of_ours(machine):
+    server = Server(machine)
+    server.notebook("slow to end.ipynb").ok("import atexit, time; atexit.register(time.sleep, 60)")
+    server.process.send_signal(signal.SIGTERM)
+    wait_for(lambda: "Shutting down 1 kernel" in server.log, "the server to begin stopping")
+    server.process.send_signal(signal.SIGTERM)
+    server.process.wait(PATIENCE_SECONDS)
+    assert server.log.count("received signal 15") == 2
+    assert "stop_extension" not in server.log
