@@ -1,5 +1,6 @@
 """What docs/contributing.md promises to someone with a clone."""
 
+import contextlib
 import json
 import signal
 import sys
@@ -60,3 +61,6 @@ def test_make_lab_runs_tensorflow_2_and_a_tensorflow_1_kernel_beside_it(machine_
     old = server.notebook("old.ipynb", "tf1")
     old.ok("import tensorflow as tf; session = tf.Session()")
     assert "GPU" in old.eval("[device.device_type for device in session.list_devices()]")
+    with contextlib.suppress(environments.Unavailable):
+        environments.python_of("torch")
+        assert server.notebook("other.ipynb", spec="pytorch").eval("__import__('torch').cuda.device_count()") == 2

@@ -14,6 +14,8 @@ from support import environments
 from support.gpu import TF2_VARIABLES, Ledger
 
 NOTEBOOKS = Path(__file__).resolve().parents[2] / "notebooks"
+#: The notice about oneDNN is printed at any log level.
+QUIET_TENSORFLOW = {"TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
 
 def choose_gpu(folder):
@@ -27,30 +29,37 @@ def choose_gpu(folder):
     return "tf2", variables, "No NVIDIA GPU: using two simulated cards. Memory is accounted for; nothing is computed."
 
 
-def write_kernelspec(folder, environment):
+def add_kernels(folder, environment):
+    """PyTorch is gigabytes that the tour does not need, so its kernel is there only once the tests have built it."""
+    link_modules(folder / "links")
     try:
         environments.build(environment)
-        python = environments.python_of(environment)
+        variables = {**QUIET_TENSORFLOW, **(TF2_VARIABLES if environment == "tf2" else {})}
+        write_kernelspec(folder, "python3", "TensorFlow", environments.python_of(environment), variables)
     except environments.Unavailable as reason:
         print(f"TensorFlow could not be installed ({reason}); the tour skips the cells that need it.")
-        return
-    link_modules(folder / "links")
-    variables = TF2_VARIABLES if environment == "tf2" else {}
+    try:
+        write_kernelspec(folder, "pytorch", "PyTorch", environments.python_of("torch"), {})
+    except environments.Unavailable as reason:
+        print(f"Two of the other notebooks need PyTorch, and {reason}")
+
+
+def write_kernelspec(folder, name, framework, python, variables):
     spec = {
         "argv": [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-        "display_name": "Python 3 (TensorFlow)",
+        "display_name": f"Python 3 ({framework})",
         "language": "python",
-        "env": {"PYTHONPATH": str(folder / "links"), "TF_CPP_MIN_LOG_LEVEL": "2", **variables},
+        "env": {"PYTHONPATH": str(folder / "links"), **variables},
     }
-    (folder / "kernels" / "python3").mkdir(parents=True)
-    (folder / "kernels" / "python3" / "kernel.json").write_text(json.dumps(spec))
+    (folder / "kernels" / name).mkdir(parents=True)
+    (folder / "kernels" / name / "kernel.json").write_text(json.dumps(spec))
 
 
 def main(options):
     with tempfile.TemporaryDirectory(prefix="nbgpu-lab-") as name:
         folder = Path(name)
         environment, variables, message = choose_gpu(folder)
-        write_kernelspec(folder, environment)
+        add_kernels(folder, environment)
         print(f"\n{message}\n", flush=True)
         has_display = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
         command = [sys.executable, "-m", "jupyterlab", "--ip=127.0.0.1", "--allow-root"]
