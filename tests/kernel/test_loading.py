@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from nbgpu.frameworks.registry import DRY_RUNS
 from nbgpu.kernel.magics import MAGICS
 from nbgpu.kernel.registration import NAMES
 from support.kernel import IMPORT_HOLD
@@ -66,6 +67,11 @@ def test_importing_the_package_loads_nothing_else(machine):
     assert [name for name in modules if name.startswith(("nbgpu.", "IPython", "pynvml", "psutil"))] == []
 
 
+def needs(module, library):
+    """A dry run is loaded only where its framework is."""
+    return any(library == run.libraries[0] and module.startswith(run.module.rpartition(".")[0]) for run in DRY_RUNS)
+
+
 def test_every_kernel_side_module_imports_on_python_3_7(machine):
     script = (
         "import importlib, pkgutil, nbgpu\n"
@@ -73,13 +79,14 @@ def test_every_kernel_side_module_imports_on_python_3_7(machine):
         "    for found in pkgutil.iter_modules(package.__path__, package.__name__ + '.'):\n"
         "        if found.name in ('nbgpu.server', 'nbgpu.cli', 'nbgpu.__main__'): continue\n"
         "        try: module = importlib.import_module(found.name)\n"
-        "        except ModuleNotFoundError as error: print(error.name); continue\n"
+        "        except ModuleNotFoundError as error: print(found.name, error.name); continue\n"
         "        if found.ispkg: visit(module)\n"
         "visit(nbgpu)"
     )
     done = machine.run(python_of("tf1"), "-c", script, env=machine.variables_for("tf1"))
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.split()) <= {"ipywidgets", "cloudpickle", "distributed"}
+    lacking = {library for module, library in map(str.split, done.stdout.splitlines()) if not needs(module, library)}
+    assert lacking <= {"ipywidgets", "cloudpickle", "distributed"}
 
 
 def test_no_gpu_is_an_ordinary_case(machine_without_gpu):

@@ -146,6 +146,12 @@ def test_quick_cells_that_leave_the_gpu_alone_share_a_reading(kernel, machine):
     wait_for(lambda: calls_for(["print(sorted('run'))"] * 20) < calls_for(["hold(2)"] * 20) / 2)
 
 
+def test_a_quick_cell_that_leaves_only_a_context_is_charged_with_it(machine):
+    kernel = machine.kernel()
+    run_all(kernel, IMPORT_HOLD, "free(hold(2))", "free(hold(2, device=1))", "x = 1")
+    assert [cell["gpu_delta_bytes"] / MIB for cell in last_cells(kernel, 3)] == [CONTEXT_MIB, CONTEXT_MIB, 0]
+
+
 def test_a_growing_cell_is_told_so_under_that_cell(kernel):
     kernel.ok("leak = []")
     said = ["on each of its last 3 runs" in kernel.ok("leak.append(hold(100))").stdout for _ in range(4)]

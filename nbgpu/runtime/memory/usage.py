@@ -166,7 +166,8 @@ class Usage:
 
     def _has_stood_still(self, measurement: Measurement, last: Reading, now: float) -> bool:
         is_recent = now - measurement.began < SAMPLE_SECONDS and now - last.time < TRUSTED_SECONDS
-        return is_recent and not accounts.inferred_shares() and self._stillness.has_lasted()
+        # No counter shows a first context.
+        return is_recent and bool(last.gpu) and not accounts.inferred_shares() and self._stillness.has_lasted()
 
     def _read(self) -> Reading:
         return self._reading_of(self.meter.read(), self.frameworks.counted_pools(), self._ram.read())
