@@ -90,6 +90,7 @@ def run_slowly(lab, name, cells, spec):
 def show_parking(lab, folder):
     run_slowly(lab, "sweep.ipynb", SWEEP, add_torch_kernel(lab.machine, "copying", COPYING))
     expect(lab.current.locator(".nbgpu-state")).to_contain_text("parked")
+    lab.page.wait_for_timeout(3000)  # so that the fall shows on the timeline
     save_in_each_theme(lab, folder, parked=lab.current)
     lab.close_notebook()
 
