@@ -20,7 +20,7 @@ _BY_TRANSFORMERS, _BY_BLOCK, _BY_SEGMENT = "transformers", "blocks", "segments"
 _CHECKPOINTING = {
     _BY_TRANSFORMERS: "`model.gradient_checkpointing_enable()`",
     _BY_BLOCK: "call each of the model's blocks through `torch.utils.checkpoint.checkpoint`",
-    _BY_SEGMENT: "call the model through `checkpoint_sequential`, in the square root of its length of segments",
+    _BY_SEGMENT: "call the model through `checkpoint_sequential`, with about √N segments for N layers",
 }
 
 
