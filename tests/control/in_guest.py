@@ -20,7 +20,11 @@ from support.kernel import Kernel
 LIMIT_MIB = 200
 FILL = "chunks = []\nwhile True:\n    chunks.append(b'x' * (4 << 20))"
 FILL_IN_WORKER = f"import concurrent.futures as f\nf.ProcessPoolExecutor(1).submit(exec, {FILL!r}).result()"
-RANK = "import time; rows = b'x' * (30 << 20); time.sleep(15); rows = [b'x' * (1 << 20) for _ in range(999)]"
+#: Only one grows. If all did, the fullest sample could be one from just after the kill, which lacks the victim.
+RANK = """import os, time
+rows = b'x' * (30 << 20)
+time.sleep(15 if os.environ['OMPI_COMM_WORLD_RANK'] == '0' else 600)
+rows = [b'x' * (1 << 20) for _ in range(999)]"""
 
 
 def save(name, value):

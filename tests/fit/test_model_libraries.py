@@ -49,7 +49,7 @@ trainer.save_model()"""
     assert "accumulation" in estimate["options"][1]["label"]
     kernel.ok(cell.replace("save_steps=2", "max_steps=3"))
     assert estimate["peak_bytes"] == pytest.approx(kernel.eval("torch.cuda.max_memory_reserved()"), rel=0.1)
-    kernel.ok("del trainer")
+    kernel.ok(f"del trainer\n{fit_models.AFRESH}")
 
 
 def test_generation_runs_to_its_longest(kernel):
