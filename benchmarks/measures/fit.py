@@ -20,8 +20,10 @@ def pytorch(machine, effort):
     more = _peak_ram_mib(kernel) - before
     yield Row("RAM to estimate training 7 billion parameters", f"{more} MiB more", "", "under 1 GiB", more < 1024)
 
+    kernel.ok("torch.backends.cudnn.enabled = True")  # as on their card
     published = [(fit(kernel, cell)["peak_bytes"], mib * MIB) for cell, mib in _some(fit_models.PUBLISHED, effort)]
     yield _errors("Estimate against peaks published for an RTX 3060", published, "median 3%", 0.03)
+    kernel.ok("torch.backends.cudnn.enabled = False")
 
     for name, cell in _TIMED.items():
         varied = "batch_size = 4\n" + fit_models.with_batch_variable(cell)

@@ -369,3 +369,18 @@ def test_a_finding_takes_its_batch_and_its_saving_from_a_dry_run_of_the_model_al
 def test_bad_input_gets_one_sentence(kernel, cell, sentence):
     result = kernel.run(cell)
     assert (result.status, sentence in result.stderr, result.stderr.count("\n")) == ("error", True, 1)
+
+
+@pytest.mark.parametrize("uses_cudnn", [False, True], ids=["workspaces counted", "workspaces unseen"])
+@pytest.mark.parametrize("limit", ["2GB", "3GB"])
+def test_the_largest_batch_of_convolutions_runs_with_their_workspaces(machine, limit, uses_cudnn):
+    """The simulator has no cuDNN, so the run takes the workspaces of PyTorch's own convolutions in both cases."""
+    machine.gpu.set_cards(1, capability=["9.0"])
+    kernel, cell = pytorch_kernel(machine), fit_models.with_batch_variable(fit_models.WORK["Convolutions"])
+    kernel.ok(f"%gpu_config --limit {limit}\nbatch_size = 8\ntorch.backends.cudnn.enabled = {uses_cudnn}")
+    if uses_cudnn:  # which would not need cuBLAS's workspaces, and those are for good
+        kernel.ok("nn.Linear(8, 8, bias=False).cuda()(torch.ones(8, 8, device='cuda')).sum().backward()")
+    largest = fit(kernel, cell, "--vary batch_size")["largest"]["batch_size"]
+    kernel.ok(f"torch.backends.cudnn.enabled = False\nbatch_size = {largest}\n{cell}")
+    kernel.ok(fit_models.AFRESH)
+    assert kernel.run(f"batch_size = {largest + largest // 10 + 1}\n{cell}").finding["kind"] == "gpu_oom"

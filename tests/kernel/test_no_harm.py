@@ -16,6 +16,8 @@ def interrupt_at(nth):
         global landed
         if not frame.f_code.co_filename.endswith(FILES) or "execute" in str(frame.f_locals.get("event")):
             return None
+        if get_ipython().parent_header["content"]["silent"]:
+            return None
         seen.add((frame.f_code.co_filename, frame.f_lineno))
         if len(seen) == nth:
             landed = f"{frame.f_code.co_filename}:{frame.f_lineno}"
@@ -120,7 +122,7 @@ def test_wherever_an_interrupt_lands_nothing_is_left_running(machine, cell):
     kernel.run(cell)
 
     def unseen(code):
-        """IPython runs no hooks around a silent request, so this tidies nothing up."""
+        """IPython runs no cell hooks around a silent request, so this tidies nothing up."""
         return kernel.ok(f"sys.settrace(None); print(__import__('json').dumps({code}))", silent=True).json()
 
     for nth in range(1, 1000):

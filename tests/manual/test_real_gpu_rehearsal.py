@@ -81,7 +81,10 @@ def test_a_node_with_large_unlike_cards_two_frameworks_and_no_jupyter(machine, w
 
 @pytest.mark.parametrize(
     ("environment", "process_list", "selection"),
-    [("cupy", "host_pids", "CuPy or charged or context or forked or unknown"), ("tf2", "no_memory", "TensorFlow")],
+    [
+        ("cupy", "host_pids", "CuPy or charged or a_context or address_space or forked or unknown"),
+        ("tf2", "no_memory", "TensorFlow"),
+    ],
 )
 def test_a_container_without_figures_for_each_process(machine, wheels, environment, process_list, selection):
     machine.gpu.set_cards(1)

@@ -56,12 +56,19 @@ class Scratch:
         sizes_of = _SIZES.get(op.overloadpacket)
         if sizes_of is None:
             return
-        if op.overloadpacket in _MATRIX_PRODUCTS and self.is_in_backward not in self._with_workspace:
+        sizes, multiplies = list(sizes_of(args)), op.overloadpacket in _MATRIX_PRODUCTS
+        is_convolution = op.overloadpacket in (aten.convolution, aten.convolution_backward)
+        if is_convolution and torch.backends.cudnn.enabled:
+            self._run.note("cuDNN's workspaces are not counted. It makes do with smaller ones when the card is short.")
+        elif is_convolution:
+            sizes.append(_of_unfolding(op, args, result))
+            multiplies = sizes[-1] > 0
+        blocks = [trace.take(nbytes, Category.ACTIVATIONS) for nbytes in sizes if nbytes]
+        if multiplies and self.is_in_backward not in self._with_workspace:
             self._with_workspace.add(self.is_in_backward)
             trace.take(self._workspace_bytes, Category.UNNAMED)
-        if op is aten.convolution.default and torch.backends.cudnn.enabled:
-            self._run.note("cuDNN's workspaces are not counted. It makes do with smaller ones when the card is short.")
-        trace.use_briefly(sizes_of(args), Category.ACTIVATIONS)
+        for block in blocks:
+            trace.free(block)
 
     def _resident_threads(self) -> int:
         return (self._is_here and cuda.resident_threads(self._run.trace.card or 0)) or _IMAGINED_THREADS
@@ -79,6 +86,17 @@ def _of_a_sum_down_columns(tensor: Any, dimensions: Any, resident_threads: int) 
         return 0
     down = max(min(math.ceil(blocks / across), math.ceil(each / 16)), math.ceil(each / 256))
     return int(4 * columns * down * 128) if down > 1 else 0
+
+
+def _of_unfolding(op: Any, args: Any, result: Any) -> int:
+    """Without cuDNN, one sample at a time is unfolded into a matrix (ConvolutionMM2d.cu), unless it is depthwise."""
+    if op.overloadpacket is aten.convolution:
+        given, weight, output, is_transposed, groups = args[0], args[1], result, args[6], args[8]
+    else:
+        given, weight, output, is_transposed, groups = args[1], args[2], args[0], args[7], args[9]
+    if groups > 1 and groups == given.shape[1]:
+        return 0
+    return int(weight.nbytes // len(weight) * math.prod((given if is_transposed else output).shape[2:]))
 
 
 def _copies(count: int, is_fine: Callable[[Any], bool]) -> Callable[[Any], Iterable[int]]:
