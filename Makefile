@@ -27,11 +27,11 @@ test: $(INSTALLED) browser ## Test the panel's units, then on TensorFlow 1 and 2
 	$(ENVIRONMENTS) tf2 tf1 py36
 	$(PYTEST) -m "not slow and not real_gpu"
 
-test-slow: $(INSTALLED) browser
+test-slow: $(INSTALLED) browser ## Test every other framework, qemu, JupyterHub and the installs, or only SLOW_TESTS
 	$(ENVIRONMENTS) --all
-	$(PYTEST) -m "slow and not real_gpu"
+	$(PYTEST) -m "slow and not real_gpu" $(SLOW_TESTS)
 
-test-all: test test-slow ## The same, then every other framework, qemu, JupyterHub and the installs
+test-all: test test-slow ## Both of those
 
 gpu-wheels: ## Fetch what test-gpu needs, for a node with no network
 	"$(OWN_PYTHON)" tests/support/offline.py fetch "$(GPU_WHEELS)" $(GPU_PYTHON) $(GPU_ARCH)
