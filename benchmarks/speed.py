@@ -1,4 +1,4 @@
-"""nbgpu beside its peers, in one run, on the simulated driver. All measures take about ten minutes.
+"""nbgpu beside its peers, in one run, on the simulated driver. All measures take about twenty minutes.
 
     python -m benchmarks.speed [--quick] [MEASURE ...]
 

@@ -53,6 +53,8 @@ class Usage:
         #: When the last reading was last known to hold.
         self._held_at = float("-inf")
         self._late: LateReading | None = None
+        #: The sampler's last figure from the driver, after the sizes of the address space and the pools at that time.
+        self._sampled: tuple[list[int | None], Reading] = [], Reading(None, None, ())
         self._driver_seconds = deque([0.0] * 2, maxlen=2)
         self._ram = RamMeter()
         self._stillness = Stillness(frameworks, self._ram)
@@ -267,10 +269,7 @@ class Usage:
             pass
 
     def _sample(self, measurements: list[Measurement], is_undisturbed: bool) -> None:
-        began = time.monotonic()
-        reading = self._read()
-        if is_undisturbed:
-            self._costs.append(reading.time - began)
+        reading = self._read_sparingly(is_undisturbed)
         if measurements[0] not in self._open:
             return
         for measurement in measurements:
@@ -280,3 +279,18 @@ class Usage:
         if moved or reading.time - self._counters_read >= JOURNAL_SECONDS:
             self._write_state(reading)
             self.on_tick()
+
+    def _read_sparingly(self, is_undisturbed: bool) -> Reading:
+        """Each call to the driver takes the GIL from a busy cell again, so it is spared while nothing seems to move."""
+        began, ram, counted = time.monotonic(), self._ram.read(), self.frameworks.counted_pools()
+        sizes = [self._ram.mapped_pages, *(pool.held_bytes for pool in counted)]
+        last_sizes, last = self._sampled
+        if sizes[0] and sizes == last_sizes and last.gpu and began - last.time < JOURNAL_SECONDS:
+            return self._reading_of(last.gpu, counted, ram)
+        gpu = self.meter.read()
+        reading = self._reading_of(gpu, counted, self._ram.read())
+        # A figure that came as the sizes changed may belong to either.
+        self._sampled = sizes, Reading(gpu if sizes[0] == self._ram.mapped_pages else None, ram, ())
+        if is_undisturbed:
+            self._costs.append(reading.time - began)
+        return reading
