@@ -54,7 +54,7 @@ class Usage:
         self._held_at = float("-inf")
         self._late: LateReading | None = None
         #: The sampler's last figure from the driver, after the sizes of the address space and the pools at that time.
-        self._sampled: tuple[list[int | None], Reading] = [], Reading(None, None, ())
+        self._sampled: tuple[list[int | None], Reading] = ([], Reading(None, None, ()))
         self._driver_seconds = deque([0.0] * 2, maxlen=2)
         self._ram = RamMeter()
         self._stillness = Stillness(frameworks, self._ram)
