@@ -5,6 +5,7 @@ import pytest
 from nbgpu.units import GIB, MIB
 from support.gpu import CONTEXT_MIB, FAKEGPU
 from support.server import kill_tree
+from support.waiting import wait_for
 
 IMPORTS = """
 import dask, distributed, os
@@ -166,6 +167,17 @@ def test_without_the_plugin_no_figures_are_invented(kernel):
     assert finding["kind"] == "gpu_oom"
     assert "GiB" not in evidence(finding)
     assert "GpuPlugin" in finding["actions"][-1]["code"]
+
+
+def test_a_look_that_ends_after_the_plugin_has_gone_is_not_taken_for_a_later_failure(kernel, shared_machine):
+    kernel.ok("client.register_plugin(GpuPlugin())")
+    shared_machine.gpu.set_faults(delay_ms=20)
+    kernel.ok("failed = on('left', hold, 9000); failed.exception(); client.unregister_worker_plugin('nbgpu')")
+    wait_for(
+        lambda: kernel.eval("any('finding' in it and it['task'] == failed.key for _, it in client.get_events('nbgpu'))")
+    )
+    shared_machine.gpu.set_faults()
+    assert "GiB" not in evidence(kernel.run("on('right', hold, 9000).result()").finding)
 
 
 def test_mistakes_get_one_sentence(kernel):

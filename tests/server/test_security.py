@@ -204,6 +204,7 @@ def test_journals_are_private_whatever_the_umask(shared_machine, server):
     paths = [folder, *folder.rglob("*")]
     assert {"info", "state", f"{kernel.id}.death"} <= {path.name for path in paths}
     assert [path for path in paths if path.exists() and path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
+    kernel.connect()  # Jupyter's own shutdown fails on a kernel that is still starting
     kernel.shut_down()
 
 

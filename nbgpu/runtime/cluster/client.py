@@ -64,7 +64,7 @@ def _findings_for(wanted: str, tasks: set[str], clients: list[Any]) -> list[dict
     deadline = time.monotonic() + WORKER_SECONDS
     while True:
         reports = list(_reports(clients))
-        latest = {(report.get("worker"), report.get("task")): report for report in reports}
+        latest = {_task_of(report): report for report in reports}
         awaited = {task for (_, task), report in latest.items() if report.get("measuring") == wanted}
         if not (awaited & tasks if tasks else awaited):
             return [report for report in reports if report.get("error") == wanted]
@@ -84,4 +84,10 @@ def _reports(clients: list[Any]) -> Iterator[dict[str, Any]]:
         reports = [report for _, report in events if isinstance(report, dict)]
         # Once the plugin is gone, its old reports must not be taken for those of new failures.
         gone = max((place for place, report in enumerate(reports) if "unregistered" in report), default=-1)
-        yield from reports[gone + 1 :]
+        # A look that was under way then ends later.
+        begun = {_task_of(report) for report in reports[gone + 1 :] if "measuring" in report}
+        yield from (report for report in reports[gone + 1 :] if gone < 0 or _task_of(report) in begun)
+
+
+def _task_of(report: dict[str, Any]) -> tuple[object, object]:
+    return report.get("worker"), report.get("task")
