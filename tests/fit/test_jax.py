@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support.fitting import fit
+from support.fitting import fit, held_mib
 from support.gpu import MIB, TF2_VARIABLES
 from support.machine import python_of
 
@@ -56,7 +56,8 @@ def test_on_the_card_it_gives_what_the_step_then_takes(shared_machine, kernel):
     assert (estimate["is_rough"], kernel.eval(f"[{figures}, id(weights[0])]")) == (False, before)
     assert ["weights"] in [row["names"] for row in estimate["held"]]
     kernel.ok(LOOP.replace("10**9", "2"))
-    assert estimate["peak_bytes"] == pytest.approx(kernel.eval(figures)["peak_bytes_in_use"], rel=0.1)
+    in_use = estimate["peak_bytes"] - held_mib(estimate, "cache") * MIB  # JAX's figure leaves out the pool's holes
+    assert in_use == pytest.approx(kernel.eval(figures)["peak_bytes_in_use"], rel=0.1)
 
 
 def test_the_largest_batch_runs(kernel):
